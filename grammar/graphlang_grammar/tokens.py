@@ -1,0 +1,38 @@
+"""The two things a context-free grammar cannot say: which line ends count, and which names are keywords."""
+
+from collections.abc import Iterator
+
+from lark import Token
+from lark.lark import PostLex
+
+CONTINUES_A_LINE = {"->", "{", "else"}
+
+
+class Layout(PostLex):
+    always_accept = ("_END",)
+
+    def process(self, stream: Iterator[Token]) -> Iterator[Token]:
+        brackets = braces = 0
+        header = ""  # the last header keyword, while in a header
+        line_end: Token | None = None
+        previous = ""
+        for token in stream:
+            if token == "\n":
+                if not brackets and line_end is None:
+                    line_end = token
+                continue
+            if token.type == "NAME" and not brackets and not braces:
+                opens_header = not header and token == "graph"
+                opens_guard = header == "graph" and token == "where" and previous != "_GRAPH"
+                if opens_header or opens_guard:
+                    header = str(token)
+                    token = token.update(type=f"_{header.upper()}")
+            if line_end is not None and token not in CONTINUES_A_LINE and token.type != "_WHERE":
+                yield line_end
+            line_end = None
+            brackets += (token in ("(", "[")) - (token in (")", "]"))
+            braces += (token == "{") - (token == "}")
+            if braces:
+                header = ""
+            previous = token.type
+            yield token
