@@ -1,0 +1,87 @@
+"""LLVM's compiler and linker for this machine."""
+
+import functools
+import itertools
+import threading
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from graphlang_runtime.program import Function
+
+_lock = threading.RLock()
+_library_numbers = itertools.count()
+
+
+@functools.cache
+def _features() -> str:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return str(llvm.get_host_cpu_features().flatten())
+
+
+def identity() -> str:
+    """Everything about the machine that compiled code depends on."""
+    return f"{llvmlite.__version__} {llvm.get_process_triple()} {llvm.get_host_cpu_name()} {_features()}"
+
+
+def vector_bits() -> int:
+    features = _features().split(",")
+    return 512 if "+avx512bw" in features else 256 if "+avx2" in features else 128
+
+
+@functools.cache
+def _target() -> Any:
+    features = _features()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    return target.create_target_machine(llvm.get_host_cpu_name(), features, opt=2, reloc="pic", codemodel="small")
+
+
+def optimised(functions: list[Function]) -> Any:
+    """The kernels are vectorised and hoisted already, so a few clean-up passes do."""
+    from graphlang_runtime.cpu.simd import SimdEmitter
+    from graphlang_runtime.llvm.emitter import emit_module
+
+    text = str(emit_module(functions, functools.partial(SimdEmitter, vector_bits=vector_bits())))
+    with _lock:
+        module = llvm.parse_assembly(text, llvm.create_context())
+        module.triple, module.data_layout = _target().triple, str(_target().target_data)
+        module.verify()
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_loop_rotate_pass()
+        passes.run(module, llvm.create_pass_builder(_target(), llvm.create_pipeline_tuning_options(speed_level=2)))
+        return module
+
+
+def object_code(functions: list[Function]) -> bytes:
+    module = optimised(functions)
+    with _lock:
+        return bytes(_target().emit_object(module))
+
+
+def assembly(functions: list[Function]) -> str:
+    module = optimised(functions)
+    with _lock:
+        return str(_target().emit_assembly(module))
+
+
+@functools.cache
+def _linker() -> Any:
+    _features()
+    return llvm.create_lljit_compiler(suppress_errors=True)
+
+
+def link(code: bytes, imports: Mapping[str, int], exports: Iterable[str]) -> Any:
+    """Loads object code. The result maps each export to its address, and the code lasts as long as it does."""
+    library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    for name, address in imports.items():
+        library.import_symbol(name, address)
+    for name in exports:
+        library.export_symbol(name)
+    with _lock:
+        return library.link(_linker(), f"graphlang_{next(_library_numbers)}")

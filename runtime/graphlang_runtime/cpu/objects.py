@@ -1,0 +1,131 @@
+"""Native functions that read and make Python objects, so that a call passes through no Python code.
+
+They hold the GIL unless they say otherwise.
+"""
+
+from graphlang_runtime.cpu.native import WORD, native, read
+from graphlang_runtime.dtypes import F32, F64, I32
+from graphlang_runtime.expr import Expr, call, load, stack, symbol
+from graphlang_runtime.program import Code
+
+# NumPy 2's array object, as offsets after Python's object header.
+HEADER = object.__basicsize__
+TYPE = HEADER - WORD
+DATA, RANK, SHAPE, DESCRIPTOR, FLAGS = (HEADER + WORD * field for field in (0, 1, 2, 5, 6))
+CONTIGUOUS_AND_ALIGNED = 0x101
+WRITEABLE = 0x400
+TUPLE_ITEMS = tuple.__basicsize__
+
+
+def read_array(code: Code, value: Expr, descriptor: Expr, rank: Expr) -> None:
+    """Gives the address of the elements if `value` can be used as it is, and otherwise 0."""
+    with code.when(read(value + TYPE).eq(symbol("PyArray_Type"))):
+        fits = read(value + DESCRIPTOR).eq(descriptor) & load(I32, value + RANK).eq(rank.to(I32))
+        with code.when(fits & (load(I32, value + FLAGS) & CONTIGUOUS_AND_ALIGNED).eq(CONTIGUOUS_AND_ALIGNED)):
+            code.give(read(value + DATA))
+
+
+def read_int(code: Code, value: Expr, low: Expr, high: Expr, cell: Expr) -> None:
+    """Puts a Python int that is in range into `cell` and gives that address, or gives 0."""
+    with code.when(read(value + TYPE).eq(symbol("PyLong_Type"))):
+        overflow = stack(1)
+        number = code.run("PyLong_AsLongLongAndOverflow", value, overflow)
+        with code.when(load(I32, overflow).eq(0) & (number >= low) & (number <= high)):
+            code.store(cell, 0, number)
+            code.give(cell)
+
+
+def read_float(code: Code, value: Expr, size: Expr, cell: Expr) -> None:
+    with code.when(read(value + TYPE).eq(symbol("PyFloat_Type"))):
+        number = code.let("number", call("PyFloat_AsDouble", value, returns=F64))
+        code.store(cell, 0, number)
+        with code.when(size.eq(F32.size)):
+            code.store(cell, 0, number.to(F32))
+        code.give(cell)
+
+
+def view(code: Code, descriptor: Expr, rank: Expr, shape: Expr, data: Expr) -> None:
+    """Gives a new array over memory that it does not own."""
+    code.run("Py_IncRef", descriptor)
+    flags = CONTIGUOUS_AND_ALIGNED | WRITEABLE
+    code.give(call("PyArray_NewFromDescr", symbol("PyArray_Type"), descriptor, rank, shape, 0, data, flags, 0))
+
+
+def drop_capsule(code: Code, capsule: Expr) -> None:
+    code.run("graphlang_release", call("PyCapsule_GetPointer", capsule, 0))
+
+
+def hand_over(code: Code, descriptor: Expr, rank: Expr, shape: Expr, slot: Expr, lender: Expr) -> None:
+    """Gives an array that takes the slot's buffer. The buffer is recycled when its last view is gone.
+
+    A borrowed buffer belongs to the array `lender`.
+    """
+    array = code.run("graphlang_view", descriptor, rank, shape, read(slot))
+    with code.when(array.eq(0)):
+        code.give(0)
+    owner = code.let("owner", lender)
+    with code.when(read(slot, 1) >= 0):
+        code.set(owner, call("PyCapsule_New", read(slot), 0, symbol("graphlang_drop_capsule")))
+        with code.when(owner.eq(0)):
+            code.run("Py_DecRef", array)
+            code.give(0)
+        code.store(slot, 1, -1)
+    with code.otherwise():
+        code.run("Py_IncRef", owner)
+    code.run("PyArray_SetBaseObject", array, owner)
+    code.give(array)
+
+
+def pack(code: Code, items: Expr, count: Expr) -> None:
+    """Gives a tuple that takes over the references in `items`, or 0 if one of them is 0."""
+    result = code.run("PyTuple_New", count)
+    complete = code.let("complete", result.ne(0))
+    with code.count("k", count) as k:
+        code.set(complete, complete & read(items, k).ne(0))
+        with code.when(result.ne(0)):
+            code.store(result + TUPLE_ITEMS, k, read(items, k))
+    with code.when(complete):
+        code.give(result)
+    code.run("Py_DecRef", result)
+
+
+def apply(code: Code, function: Expr, items: Expr, count: Expr) -> None:
+    """Calls `function` on the references in `items` and drops them. Gives 0 if it raised."""
+    args = code.run("graphlang_pack", items, count)
+    with code.when(args.ne(0)):
+        result = code.run("PyObject_CallObject", function, args)
+        code.run("Py_DecRef", args)
+        code.run("Py_DecRef", result)
+        code.give(result)
+
+
+def apply_to_ints(code: Code, function: Expr, numbers: Expr, count: Expr) -> None:
+    with code.count("k", count) as k:
+        code.store(numbers, k, call("PyLong_FromLongLong", read(numbers, k)))
+    code.give(call("graphlang_apply", function, numbers, count))
+
+
+def interrupted(code: Code, thread: Expr) -> None:
+    """Called without the GIL. Runs signal handlers, and gives 1 if one raised."""
+    code.run("PyEval_RestoreThread", thread)
+    raised = code.let("raised", call("PyErr_CheckSignals", returns=I32).ne(0))
+    code.run("PyEval_SaveThread")
+    with code.when(raised):
+        code.give(1)
+
+
+FUNCTIONS = [
+    native(function)
+    for function in (
+        read_array,
+        read_int,
+        read_float,
+        view,
+        drop_capsule,
+        hand_over,
+        pack,
+        apply,
+        apply_to_ints,
+        interrupted,
+    )
+]

@@ -1,0 +1,230 @@
+"""Runs one loop of a kernel in SIMD lanes.
+
+Inside that loop a value is a scalar (the same in every lane), a Ramp, or a vector. Only the kind of a load's index
+decides between one scalar load, one contiguous load and a gather. Lanes that are off under `mask` touch no memory.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from llvmlite import ir
+
+from graphlang_runtime import program as p
+from graphlang_runtime.cpu.schedule import Lanes, accesses, choose_lanes, is_near
+from graphlang_runtime.dtypes import F32, I64, DType
+from graphlang_runtime.expr import Expr
+from graphlang_runtime.llvm.emitter import Emitter, word
+from graphlang_runtime.llvm.operations import BIT, INT, POINTER, WORD, Value, constant, filled, memory_type, scalar_type
+
+SUM_BLOCK = 4096  # an f32 sum is carried in f64 between blocks of this many items, so its error does not grow
+
+
+class Ramp(NamedTuple):
+    """The i64 `first + lane * stride`, for a constant stride."""
+
+    first: Value
+    stride: int
+
+
+def is_scalar(value: Value) -> bool:
+    return not isinstance(value, Ramp) and not isinstance(value.type, ir.VectorType)
+
+
+def series(element: Value, numbers: range | list[int]) -> Value:
+    return ir.Constant(ir.VectorType(element, len(numbers)), list(numbers))
+
+
+class SimdEmitter(Emitter):
+    def __init__(self, target: Value, vector_bits: int) -> None:
+        super().__init__(target)
+        self.vector_bits = vector_bits
+        self.lane: Expr | None = None
+        self.width = 1
+        self.mask: Value = None  # None while every lane is on
+
+    @contextmanager
+    def lanes(self, lane: Expr | None, width: int, mask: Value) -> Iterator[None]:
+        outer = self.lane, self.width, self.mask
+        self.lane, self.width, self.mask = lane, width, mask
+        yield
+        self.lane, self.width, self.mask = outer
+
+    @contextmanager
+    def rung(self, counter: Expr, cell: Value, stop: Value, width: int, masked: bool) -> Iterator[None]:
+        """A loop of `width` points at a time: to `stop` if masked, and otherwise while a whole step fits."""
+        builder = self.builder
+        with self.counting(cell, stop if masked else builder.sub(stop, word(width - 1)), width) as position:
+            mask = self.first_lanes(builder.sub(stop, position), width) if masked else None
+            with self.lanes(counter, width, mask), self.scope({counter: Ramp(position, 1)}):
+                yield
+
+    def first_lanes(self, count: Value, width: int) -> Value:
+        limited = self.builder.trunc(self.builder.intrinsic("smin", [WORD], WORD, [count, word(width)]), INT)
+        return self.builder.icmp_signed("<", series(INT, range(width)), self.splat(limited, width))
+
+    def splat(self, scalar: Value, width: int) -> Value:
+        if isinstance(scalar, ir.Constant):
+            return filled(ir.VectorType(scalar.type, width), scalar)
+        single = self.builder.insert_element(ir.Constant(ir.VectorType(scalar.type, 1), None), scalar, word(0))
+        return self.builder.shuffle_vector(single, single, ir.Constant(ir.VectorType(INT, width), None))
+
+    def pick(self, vector: Value, lanes: range | list[int]) -> Value:
+        """Lanes past the end are zero."""
+        return self.builder.shuffle_vector(vector, ir.Constant(vector.type, None), series(INT, lanes))
+
+    def vector(self, value: Value, width: int | None = None) -> Value:
+        width = width or self.width
+        if isinstance(value, Ramp):
+            steps = [(lane * value.stride + 2**63) % 2**64 - 2**63 for lane in range(width)]
+            return self.builder.add(self.splat(value.first, width), series(WORD, steps))
+        return self.splat(value, width) if is_scalar(value) else value
+
+    def widen(self, e: Expr, value: Value) -> Value:
+        return self.vector(value) if self.lane in e.free else value
+
+    def any_lane(self, mask: Value) -> Value:
+        return self.builder.intrinsic("vector.reduce.or", [mask.type], BIT, [mask])
+
+    def narrowed(self, cond: Value) -> Value:
+        return cond if self.mask is None else self.builder.and_(self.mask, cond)
+
+    def innermost(self, kernel: p.Kernel, start: Value, stop: Value) -> None:
+        counter = kernel.counters[-1]
+        lanes = choose_lanes(accesses(kernel.store), counter, kernel.extents[-1], self.vector_bits, reducing=False)
+        if lanes is None:
+            return super().innermost(kernel, start, stop)
+        cell = self.cell(start)
+        for width, masked in ((lanes.wide, False), (lanes.narrow, True)):
+            with self.rung(counter, cell, stop, width, masked):
+                self.guarded_store(kernel.store)
+
+    def apply(self, e: Expr, args: list[Value]) -> Value:
+        builder = self.builder
+        if all(map(is_scalar, args)):
+            return super().apply(e, args)
+        if e.op == "load":
+            return builder.from_memory(self.read(args[0], args[1], e.dtype), e.dtype)
+        if e.dtype is I64 and e.op in ("add", "sub", "mul") and all(isinstance(a, Ramp) or is_scalar(a) for a in args):
+            a, b = (arg if isinstance(arg, Ramp) else Ramp(arg, 0) for arg in args)
+            if e.op != "mul":
+                stride = a.stride + b.stride if e.op == "add" else a.stride - b.stride
+                return Ramp(builder.operation(e, [a.first, b.first]), stride)
+            if e.args[1].op == "const":
+                return Ramp(builder.mul(a.first, b.first), a.stride * e.args[1].value)
+        width = next((a.type.count for a in args if not isinstance(a, Ramp) and not is_scalar(a)), self.width)
+        vectors = [self.vector(arg, width) for arg in args]
+        if e.op != "library":
+            return builder.operation(e, vectors)
+        result = ir.Constant(vectors[0].type, None)
+        for lane in map(word, range(width)):
+            one = super().apply(e, [builder.extract_element(vector, lane) for vector in vectors])
+            result = builder.insert_element(result, one, lane)
+        return result
+
+    def all_lanes(self) -> Value:
+        return filled(ir.VectorType(BIT, self.width), 1) if self.mask is None else self.mask
+
+    def pointers(self, address: Value, index: Value, dtype: DType) -> Value:
+        offsets = self.builder.mul(self.vector(index), self.vector(word(dtype.size)))
+        return self.builder.inttoptr(
+            self.builder.add(self.vector(address), offsets), ir.VectorType(POINTER, self.width)
+        )
+
+    def read(self, address: Value, index: Value, dtype: DType) -> Value:
+        builder, align = self.builder, ir.Constant(INT, dtype.real.size)
+        if not (isinstance(index, Ramp) and is_near(index.stride)):
+            result, pointers = ir.VectorType(memory_type(dtype), self.width), self.pointers(address, index, dtype)
+            args = [pointers, align, self.all_lanes(), ir.Constant(result, None)]
+            return builder.intrinsic("masked.gather", [result, pointers.type], result, args)
+        span = abs(index.stride) * self.width
+        lowest = 0 if index.stride > 0 else 1 - span
+        places = [lane * index.stride - lowest for lane in range(self.width)]
+        pointer = builder.element_pointer(address, builder.add(index.first, word(lowest)), dtype)
+        block = ir.VectorType(memory_type(dtype), span)
+        if self.mask is None and span == self.width:
+            loaded = builder.load(pointer, typ=block, align=dtype.real.size)
+        else:
+            mask = self.all_lanes()
+            if index.stride != 1:
+                mask = self.pick(mask, [places.index(k) if k in places else self.width for k in range(span)])
+            loaded = builder.intrinsic(
+                "masked.load", [block, POINTER], block, [pointer, align, mask, ir.Constant(block, None)]
+            )
+        return loaded if index.stride == 1 else self.pick(loaded, places)
+
+    def guarded_store(self, store: p.Store) -> None:
+        if self.lane not in store.guard.free:
+            return super().guarded_store(store)
+        mask = self.narrowed(self.value(store.guard))
+        with self.builder.if_then(self.any_lane(mask)), self.lanes(self.lane, self.width, mask), self.scope():
+            self.store(store)
+
+    def store(self, store: p.Store) -> None:
+        if self.lane is None:
+            return super().store(store)
+        builder, dtype = self.builder, store.value.dtype
+        value = builder.to_memory(self.vector(self.value(store.value)), dtype)
+        address, index, align = self.value(store.address), self.value(store.index), ir.Constant(INT, dtype.real.size)
+        if isinstance(index, Ramp) and index.stride == 1:
+            name, target = "masked.store", builder.element_pointer(address, index.first, dtype)
+            if self.mask is None:
+                builder.store(value, target, align=dtype.real.size)
+                return
+        else:
+            name, target = "masked.scatter", self.pointers(address, index, dtype)
+        builder.intrinsic(name, [value.type, target.type], ir.VoidType(), [value, target, align, self.all_lanes()])
+
+    def choose(self, e: Expr, cond: Value) -> Value:
+        if is_scalar(cond):
+            return super().choose(e, cond)
+        builder, sides = self.builder, []
+        for side, wanted in zip(e.args[1:], (cond, builder.not_(cond))):
+            if side in self.values or not side.args:
+                sides.append(self.vector(self.value(side)))
+                continue
+            mask, cell = (
+                self.narrowed(wanted),
+                self.cell(ir.Constant(ir.VectorType(scalar_type(e.dtype), self.width), None)),
+            )
+            with builder.if_then(self.any_lane(mask)), self.lanes(self.lane, self.width, mask), self.scope():
+                builder.store(self.vector(self.value(side)), cell)
+            sides.append(builder.load(cell))
+        return builder.select(cond, *sides)
+
+    def accumulate(self, e: Expr, total: Value, start: Value, stop: Value) -> None:
+        if self.lane in e.free:
+            return super().accumulate(e, total, start, stop)
+        builder = self.builder
+        lanes = choose_lanes([e.args[1]], e.attr[0], e.args[0], self.vector_bits, reducing=True)
+        with self.lanes(None, 1, None):
+            if e.dtype is not F32 or e.args[3].op != "add":
+                return builder.store(self.reduce_range(e, lanes, start, stop), total)  # type: ignore[no-any-return]
+            precise = self.cell(builder.fpext(builder.load(total), ir.DoubleType()))
+            block = SUM_BLOCK if lanes else 1
+            with self.counting(self.cell(start), stop, block) as first:
+                last = builder.intrinsic("smin", [WORD], WORD, [builder.add(first, word(block)), stop])
+                part = builder.fpext(self.reduce_range(e, lanes, first, last), ir.DoubleType())
+                builder.store(builder.fadd(builder.load(precise), part), precise)
+            builder.store(builder.fptrunc(builder.load(precise), ir.FloatType()), total)
+
+    def reduce_range(self, e: Expr, lanes: Lanes | None, start: Value, stop: Value) -> Value:
+        builder, identity = self.builder, constant(e.args[2])
+        if lanes is None:
+            total = self.cell(identity)
+            super().accumulate(e, total, start, stop)
+            return builder.load(total)
+        cell, partial = self.cell(start), self.splat(identity, lanes.wide)
+        for width, masked in ((lanes.wide, False), (lanes.narrow, True)):
+            total = self.cell(self.fold(e, partial, width))
+            with self.rung(e.attr[0], cell, stop, width, masked):
+                before = builder.load(total)
+                after = self.combine(e, before, self.vector(self.value(e.args[1])))
+                builder.store(builder.select(self.mask, after, before) if masked else after, total)
+            partial = builder.load(total)
+        return builder.extract_element(self.fold(e, partial, 1), word(0))
+
+    def fold(self, e: Expr, vector: Value, width: int) -> Value:
+        while (count := vector.type.count) > width:
+            vector = self.combine(e, self.pick(vector, range(count // 2)), self.pick(vector, range(count // 2, count)))
+        return vector

@@ -1,0 +1,64 @@
+"""Loads the native code that all programs share, once in a process."""
+
+import ctypes
+import functools
+import os
+import threading
+
+import numpy as np
+
+from graphlang_runtime import cache
+from graphlang_runtime.cpu import machine
+
+# Positions in NumPy's C API table, which are fixed within NumPy 2.
+NUMPY_API = {"PyArray_Type": 2, "PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
+MAX_THREADS = 256
+
+_lock = threading.Lock()
+
+
+def thread_count() -> int:
+    available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    limit = os.environ.get("GRAPHLANG_THREADS", "")
+    return max(1, min(available, MAX_THREADS, int(limit) if limit.isdecimal() else available))
+
+
+def symbols() -> dict[str, int]:
+    """The addresses that a program is linked against."""
+    with _lock:
+        return _load()
+
+
+def _compile() -> tuple[bytes, list[str], dict[str, int]]:
+    from graphlang_runtime.cpu import memory, objects, threads
+
+    functions = memory.FUNCTIONS + threads.FUNCTIONS + objects.FUNCTIONS
+    states = {state.name: state.size for state in (memory.STATE, threads.STATE)}
+    return machine.object_code(functions), [function.name for function in functions], states
+
+
+@functools.cache
+def _load() -> dict[str, int]:
+    code, names, sizes = cache.remember(cache.key("support", machine.identity()), _compile)
+    states = {name: np.zeros(size // 8, np.int64) for name, size in sizes.items()}
+
+    def reset() -> None:  # a forked child has none of the workers, and a lock may have been held
+        for state in states.values():
+            state[:] = 0
+        states["graphlang_thread_state"][0] = thread_count()
+
+    reset()
+    os.register_at_fork(after_in_child=reset)
+    imports = _numpy_api() | {name: state.ctypes.data for name, state in states.items()}
+    library = machine.link(code, imports, names)
+    # Workers and the memory of results outlive the interpreter's clean-up, so this code and its state must too.
+    library.detach()
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object((library, states)))
+    return {name: library[name] for name in names}
+
+
+def _numpy_api() -> dict[str, int]:
+    get_pointer = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_size_t), ctypes.py_object, ctypes.c_char_p)
+    capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
+    table = get_pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None)
+    return {name: table[position] for name, position in NUMPY_API.items()}

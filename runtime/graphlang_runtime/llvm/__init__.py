@@ -1,0 +1,1 @@
+"""Kernel IR to LLVM IR: what every device shares."""

@@ -1,0 +1,1 @@
+"""Arithmetic that machines lack, written once in the kernel IR for every device."""

@@ -1,0 +1,46 @@
+"""Operations left to the device's array library. Each takes that library, the array to fill, and its operands."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+Array = Any
+
+
+def matmul(xp: Any, out: Array, a: Array, b: Array) -> None:
+    xp.matmul(a, b, out=out)
+
+
+def cumsum(xp: Any, out: Array, x: Array, axis: int) -> None:
+    xp.cumsum(x, axis=axis, dtype=out.dtype, out=out)
+
+
+def sort(xp: Any, out: Array, x: Array, axis: int) -> None:
+    # Stability shows only in the order of 0.0 and -0.0, and the other sort is much faster.
+    stable = x.dtype.kind == "f" and bool(xp.signbit(x[x == 0]).any())
+    out[...] = x
+    out.sort(axis=axis, kind="stable" if stable else None)
+
+
+def argsort(xp: Any, out: Array, x: Array, axis: int) -> None:
+    out[...] = xp.argsort(x, axis=axis, kind="stable")
+
+
+def searchsorted(xp: Any, out: Array, x: Array, values: Array, side: str) -> None:
+    out[...] = xp.searchsorted(x, values, side=side)
+
+
+def true_positions(xp: Any, out: Array, mask: Array) -> None:
+    found = xp.flatnonzero(mask)[: out.size]
+    out[: found.size], out[found.size :] = found, 0
+
+
+STEPS: dict[str, Callable[..., None]] = {
+    step.__name__: step for step in (matmul, cumsum, sort, argsort, searchsorted, true_positions)
+}
+
+
+def run(xp: Any, name: str, options: dict[str, Any], out: Array, *operands: Array) -> None:
+    with np.errstate(all="ignore"):
+        STEPS[name](xp, out, *operands, **options)
