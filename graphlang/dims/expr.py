@@ -10,7 +10,7 @@ from __future__ import annotations
 import itertools
 import math
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import ClassVar
 
@@ -43,7 +43,7 @@ class Atom:
             parts = [part for arg in args for part in arg.atoms]
             atom.symbols = frozenset().union(*(part.symbols for part in parts))
             atom.order = (max(p.order[0] for p in parts), max(p.order[1] for p in parts) + 1, next(_serial))
-            atom.interval = _interval(kind, [arg.interval for arg in args if isinstance(arg, Dim)])
+            atom.interval = _interval(kind, [_in_i64(arg.interval) for arg in args if isinstance(arg, Dim)])
             weight = 1 + sum(arg.weight for arg in args)
             atom.abbreviated = weight > MAX_WEIGHT
             atom.weight = 1 if atom.abbreviated else weight
@@ -68,6 +68,12 @@ class Symbol(Atom):
         self.symbols = frozenset([self])
         self.order = (next(_serial), 0, 0)
         self.interval = (low, high)
+
+
+def _in_i64(interval: Interval) -> Interval:
+    """An atom's argument that overflows is an error, so what follows may take it to fit."""
+    low, high = (min(max(bound, I64_MIN), I64_MAX) for bound in interval)
+    return low, high
 
 
 def _interval(kind: str, args: list[Interval]) -> Interval:
@@ -319,12 +325,12 @@ def some(conds: Iterable[Cond]) -> Cond:
     return _join("or", conds)
 
 
-def all_atoms(value: Dim | Cond) -> list[Atom]:
-    """The atoms at every depth, each after those that it is made of."""
+def all_atoms(value: Dim | Cond, enter: Callable[[Atom], bool] = lambda atom: True) -> list[Atom]:
+    """The atoms at every depth that `enter` allows, each after those that it is made of."""
     found, pending = set(), list(value.atoms)
     while pending:
         atom = pending.pop()
         if atom not in found:
             found.add(atom)
-            pending += [part for arg in atom.args for part in arg.atoms]
+            pending += [part for arg in atom.args if enter(atom) for part in arg.atoms]
     return sorted(found, key=_order)

@@ -2,7 +2,7 @@
 
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableMapping
 from functools import reduce
 from typing import Any
 
@@ -16,7 +16,7 @@ class Interpreter(ABC):
     """Maps expressions into a domain whose values support `+` and `*`. Each atom is visited once."""
 
     def __init__(self) -> None:
-        self.values: dict[Atom, Any] = {}
+        self.values: MutableMapping[Atom, Any] = {}
 
     def __call__(self, value: Dim | Cond) -> Any:
         if isinstance(value, Dim):

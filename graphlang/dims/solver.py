@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import z3
 
-from graphlang.dims.expr import Cond, Symbol
+from graphlang.dims.expr import Cond, Symbol, equal
 from graphlang.dims.facts import Facts
 from graphlang.dims.interpret import Interpreter
 
@@ -17,12 +17,16 @@ class _ToZ3(Interpreter):
     def __init__(self) -> None:
         super().__init__()
         self.context = z3.Context()  # z3's default context is not safe between threads
+        self.solver = z3.SimpleSolver(ctx=self.context)
+        self.solver.set("rlimit", RESOURCE_LIMIT)
 
     def integer(self, value: int) -> Any:
         return z3.IntVal(value, self.context)
 
     def symbol(self, symbol: Symbol) -> Any:
-        return z3.Int(len(self.values), self.context)
+        value = z3.Int(len(self.values), self.context)
+        self.solver.add(value >= symbol.interval[0], value <= symbol.interval[1])
+        return value
 
     def apply(self, kind: str, args: list[Any]) -> Any:
         if kind == "div":  # z3 rounds down only for a positive divisor
@@ -39,12 +43,9 @@ class _ToZ3(Interpreter):
 def refute(cond: Cond, facts: Facts) -> dict[Symbol, int] | Literal["proved", "unknown"]:
     """Values of the condition's symbols that agree with `facts` and make it false."""
     translate = _ToZ3()
-    solver = z3.SimpleSolver(ctx=translate.context)
-    solver.set("rlimit", RESOURCE_LIMIT)
+    solver = translate.solver
     solver.add(translate(~cond), *map(translate, _related(cond, facts.conds)))
     symbols = {atom: value for atom, value in translate.values.items() if isinstance(atom, Symbol)}
-    for symbol, value in symbols.items():
-        solver.add(value >= symbol.interval[0], value <= symbol.interval[1])
     verdict = solver.check()
     if verdict != z3.sat:
         return "proved" if verdict == z3.unsat else "unknown"
@@ -55,6 +56,21 @@ def refute(cond: Cond, facts: Facts) -> dict[Symbol, int] | Literal["proved", "u
             break
     ordered = sorted(cond.symbols, key=lambda symbol: symbol.order)
     return {symbol: model.eval(symbols[symbol], model_completion=True).as_long() for symbol in ordered}
+
+
+def choose(preferred: dict[Symbol, int], wishes: list[Cond]) -> dict[Symbol, int]:
+    """Values that grant each wish that earlier ones allow, and then are as preferred, or at least small and positive."""
+    translate = _ToZ3()
+    solver = translate.solver
+    small = [(s.dim >= 1) & (s.dim <= limit) for limit in reversed(SMALL_LIMITS) for s in preferred]
+    values = {symbol: translate(symbol.dim) for symbol in preferred}
+    solver.check()
+    model = solver.model()
+    for wish in [*wishes, *small[: len(preferred)], *(equal(s.dim, value) for s, value in preferred.items()), *small]:
+        if solver.check(translate(wish)) == z3.sat:
+            model = solver.model()
+            solver.add(translate(wish))
+    return {symbol: model.eval(value, model_completion=True).as_long() for symbol, value in values.items()}
 
 
 def _related(cond: Cond, known: list[Cond]) -> list[Cond]:

@@ -270,3 +270,13 @@ def walk(roots: Iterable[Expr], children: Callable[[Expr], Iterable[Expr]] = lam
                 seen.add(child)
                 pending.append(child)
     return iter(sorted(seen, key=lambda e: e.serial))
+
+
+def substitute(roots: list[Expr], replacements: dict[Expr, Expr]) -> list[Expr]:
+    """Replaces variables."""
+    new = dict(replacements)
+    for e in walk(roots, lambda e: e.args if e.free & replacements.keys() else ()) if replacements else ():
+        if e not in new and e.free & replacements.keys():
+            args = [new.get(arg, arg) for arg in e.args]
+            new[e] = binary(e.op, *args) if e.op in _FOLD else Expr.of(e.op, e.dtype, *args, attr=e.attr)
+    return [new.get(root, root) for root in roots]

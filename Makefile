@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench
+
+demo: .venv/.base
+	$(BIN)/graphlang check samples/embed.graph
+	$(BIN)/graphlang rewrite samples/embed.graph
+	$(BIN)/graphlang run samples/embed.graph --random --dim B=2 --dim T=3
+
+test: .venv/.test
+	$(BIN)/pytest -q -n auto
+
+lint: .venv/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/.bench
+	$(BIN)/python benchmarks/run.py
+
+.venv/.base: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -e .
+	@touch $@
+
+.venv/.test .venv/.bench: .venv/.%: .venv/.base
+	$(BIN)/pip install -q -e ".[$*]"
+	@touch $@

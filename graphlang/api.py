@@ -1,0 +1,163 @@
+"""The Python API. The compiler is imported by the functions that need it, so that a cached program starts fast."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from graphlang.errors import CompileError, GraphError, InputError, suggest
+from graphlang.inputs import Input, match_arguments
+from graphlang.weights import Weights
+from graphlang_grammar import Source
+
+if TYPE_CHECKING:
+    from graphlang.compiled import Artifact, Compiled
+    from graphlang.fuse.program import Fused
+    from graphlang.ir.graph import Graph
+
+StrPath = str | os.PathLike[str]
+
+
+class Origin(NamedTuple):
+    """All that a graph is built from."""
+
+    source: Source
+    folder: Path
+    entry: str | None
+
+    @staticmethod
+    def of_file(path: StrPath, entry: str | None) -> Origin:
+        try:
+            text = Path(path).read_text(encoding="utf-8-sig")
+        except (OSError, ValueError) as error:
+            reason = "it is not UTF-8 text" if isinstance(error, UnicodeError) else getattr(error, "strerror", error)
+            raise CompileError(f"cannot read {path}: {reason}") from None
+        return Origin(Source(os.fspath(path), text), Path(path).absolute().parent, entry)
+
+    def build(self) -> Graph:
+        from graphlang.frontend import build_graph
+
+        return build_graph(*self, origin=self)
+
+
+def parse(text: str, folder: StrPath | None = None, entry: str | None = None) -> Graph:
+    """The graph in `text`. `folder` is where `load` looks, by default the current one."""
+    return Origin(Source("<string>", text.removeprefix("\ufeff")), Path(folder or ".").absolute(), entry).build()
+
+
+def load(path: StrPath, entry: str | None = None) -> Graph:
+    """The graph in a file: the one named `entry`, or `main`, or the only one."""
+    return Origin.of_file(path, entry).build()
+
+
+def rewrite(graph: Graph, until: str | None = None) -> Graph:
+    """The graph after every pass, or after the pass named `until`."""
+    from graphlang.rewriting.passes import run_passes
+
+    return run_passes(graph, until)
+
+
+def input_specs(graph: Graph) -> list[Input]:
+    return [Input(str(node.name), node.dtype, node.rank, str(node.type), node.span) for node in graph.inputs]
+
+
+def evaluate(graph: Graph, /, *args: Any, **named: Any) -> Any:
+    """Runs the graph op by op on NumPy, with no rewriting."""
+    from graphlang import reference
+
+    outputs = reference.run(graph, match_arguments(input_specs(graph), args, named))
+    return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
+def compile(
+    graph: Graph,
+    device: str = "cpu",
+    *,
+    donate: Sequence[str] = (),
+    constants: Mapping[str, Any] | None = None,
+    dims: Mapping[str, int] | None = None,
+) -> Compiled:
+    """Compiles the graph once, for every size.
+
+    The graph may overwrite and return the inputs named in `donate`. `constants` fixes inputs, and `dims` fixes sizes.
+    """
+    from graphlang.compiled import Compiled, cache_key
+    from graphlang_runtime import cache
+
+    if device != "cpu":
+        raise GraphError(f"there is no device '{device}' in this version; the only one is 'cpu'")
+    specs = {spec.name: spec for spec in input_specs(graph)}
+    donate = [donate] if isinstance(donate, str) else list(donate)
+    for name in (*donate, *(constants or {})):
+        if name not in specs:
+            raise InputError(f"there is no input '{name}'{suggest(name, specs)}")
+    fixed = {name: specs[name].convert(value).copy() for name, value in (constants or {}).items()}
+    if both := fixed.keys() & set(donate):
+        raise InputError(f"input '{both.pop()}' is a constant, and cannot be donated")
+    sizes = _fixed_sizes(graph, fixed, dims or {})
+    key, weights = cache_key(graph.origin, donate, sizes), _weights(graph)
+    artifact = cache.get(key)
+    if artifact is None or any(weights[stored].layout != layout for stored, layout in artifact.layouts):
+        cache.put(key, artifact := _build(graph, donate, sizes))
+    own = [weights.get(value, value) if isinstance(value, Weights) else value for value in artifact.constants]
+    return Compiled(artifact._replace(constants=own), donate, fixed)
+
+
+def cached(origin: Origin) -> Compiled | None:
+    """What `compile` made of this source before, if it is in the cache."""
+    from graphlang.compiled import Compiled, cache_key
+    from graphlang_runtime import cache
+
+    artifact = cache.get(cache_key(origin))
+    return Compiled(artifact) if artifact and artifact.is_current else None
+
+
+def _weights(graph: Graph) -> dict[Weights, Weights]:
+    loaded = [node.operands["weights"] for node in graph.body.walk() if node.op.name == "load"]
+    return dict(zip(loaded, loaded))
+
+
+def _fixed_sizes(graph: Graph, fixed: Mapping[str, Any], dims: Mapping[str, int]) -> dict[str, int]:
+    scalars = {symbol.name for node in graph.inputs for symbol, _ in node.binds}
+    names = [name for name in graph.symbols if name not in scalars]
+    sizes = {}
+    for name, value in dims.items():
+        if name not in names:
+            raise InputError(f"there is no dim '{name}'{suggest(name, names)}")
+        if not isinstance(value, Integral) or not 0 <= int(value) <= graph.symbols[name].interval[1]:
+            raise InputError(f"dim '{name}' cannot be {value!r}")
+        sizes[name] = int(value)
+    for node in graph.inputs:
+        if node.name in fixed:
+            array = fixed[node.name]
+            found = [(str(size), actual) for size, actual in zip(node.dims, array.shape) if str(size) in names]
+            for name, actual in found + [
+                (symbol.name, min(array.item(), symbol.interval[1])) for symbol, _ in node.binds
+            ]:
+                if sizes.setdefault(name, actual) != actual:
+                    raise InputError(
+                        f"the constant '{node.name}' has {name} = {actual}, but {name} is {sizes[name]}", node.span
+                    )
+    return sizes
+
+
+def lower(graph: Graph, donate: Sequence[str] = (), sizes: Mapping[str, int] | None = None) -> Fused:
+    """The graph's kernels and host code."""
+    from graphlang.dims import dim
+    from graphlang.fuse.program import fuse
+    from graphlang.rewriting.passes import run_passes
+
+    low = run_passes(graph, sizes={graph.symbols[name]: dim(value) for name, value in (sizes or {}).items()})
+    return fuse(low, [position for position, node in enumerate(graph.inputs) if node.name in donate])
+
+
+def _build(graph: Graph, donate: Sequence[str], sizes: Mapping[str, int]) -> Artifact:
+    from graphlang.compiled import Artifact
+    from graphlang_runtime.cpu import executable
+
+    program, failures, constants = lower(graph, donate, sizes)
+    layouts: list[tuple[Weights, object]] = [(weights, weights.layout) for weights in _weights(graph)]
+    return Artifact(executable.build(program), input_specs(graph), graph.output_names, failures, constants, layouts)

@@ -1,0 +1,133 @@
+"""Arrays on the command line: reading inputs, and printing and saving outputs."""
+
+import json
+import os
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphlang.errors import GraphError, InputError
+from graphlang_runtime.dtypes import BF16, from_numpy
+
+Outputs = dict[str, NDArray[Any]]
+
+
+@contextmanager
+def _reading(what: str, *faults: type[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, EOFError, RecursionError, zipfile.BadZipFile, zlib.error, *faults) as error:
+        reason = (
+            "it holds pickled objects, which are refused"
+            if "pickle" in str(error)
+            else getattr(error, "strerror", None) or error
+        )
+        raise InputError(f"cannot read {what}: {reason}") from None
+
+
+def read_value(name: str, text: str) -> Any:
+    suffix = Path(text).suffix.lower()
+    with _reading(
+        f"input '{name}' from {text}" if suffix in (".npy", ".json") else f"input '{name}' as JSON, .npy or .json"
+    ):
+        if suffix == ".npy":
+            return np.lib.format.open_memmap(text, mode="r")
+        if suffix == ".json":
+            return json.loads(Path(text).read_bytes())
+        spellings = {"True": "true", "False": "false", "inf": "Infinity", "nan": "NaN"}
+        return json.loads(re.sub(r"\b[A-Za-z]+\b", lambda word: spellings.get(word[0], word[0]), text))
+
+
+def read_bundle(path: Path) -> dict[str, Any]:
+    suffix = path.suffix.lower()
+    if suffix == ".safetensors":
+        import safetensors.numpy
+
+        with _reading(str(path), safetensors.SafetensorError):
+            assert BF16.numpy  # NumPy must know the dtype before a tensor of it is read
+            return dict(safetensors.numpy.load_file(path))
+    with _reading(str(path)):
+        if suffix == ".npz":
+            with np.lib.npyio.NpzFile(path) as bundle:
+                return dict(bundle)
+        if suffix == ".json" and isinstance(values := json.loads(path.read_bytes()), dict):
+            return values
+    raise InputError(f"cannot read {path}: inputs come in a .npz, a .safetensors, or a .json file with one object")
+
+
+def heading(name: str, array: NDArray[Any]) -> str:
+    return f"{name}: {from_numpy(array.dtype)}{list(array.shape)}"
+
+
+def _standard(array: NDArray[Any]) -> NDArray[Any]:
+    """bf16 is not one of NumPy's own dtypes. f32 holds it exactly."""
+    return array.astype(np.float32) if from_numpy(array.dtype) is BF16 else array
+
+
+def as_text(outputs: Outputs) -> str:
+    return "\n".join(
+        f"{heading(name, array)}\n{np.array2string(_standard(array), separator=', ')}"
+        for name, array in outputs.items()
+    )
+
+
+def as_json(outputs: Outputs) -> str:
+    """A complex number is a pair [real, imaginary]."""
+    records = [
+        {"name": name, "dtype": str(from_numpy(array.dtype)), "shape": array.shape, "values": _standard(array).tolist()}
+        for name, array in outputs.items()
+    ]
+    return json.dumps({"outputs": records}, default=lambda number: [number.real, number.imag])
+
+
+def _write_npy(file: IO[bytes], outputs: Outputs) -> None:
+    if len(outputs) > 1:
+        raise GraphError(f"a .npy file holds one array, and there are {len(outputs)} outputs; use .npz")
+    np.save(file, _standard(*outputs.values()))
+
+
+def _write_npz(file: IO[bytes], outputs: Outputs) -> None:
+    with zipfile.ZipFile(file, "w") as bundle:  # np.savez would take an output named `file` for its own argument
+        for name, array in outputs.items():
+            with bundle.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, _standard(array))
+
+
+def _write_safetensors(file: IO[bytes], outputs: Outputs) -> None:
+    import safetensors.numpy
+
+    try:
+        file.write(safetensors.numpy.save(outputs))
+    except safetensors.SafetensorError as error:
+        raise GraphError(f"cannot save as safetensors: {error}") from None
+
+
+WRITERS: dict[str, Callable[[IO[bytes], Outputs], None]] = {
+    ".npz": _write_npz,
+    ".npy": _write_npy,
+    ".safetensors": _write_safetensors,
+}
+
+
+def write(path: Path, outputs: Outputs) -> None:
+    """Whole or not at all."""
+    target = path.resolve()
+    partial = target.with_name(f".{os.urandom(8).hex()}.partial")
+    try:
+        try:
+            with partial.open("xb") as file:
+                if target.exists():
+                    partial.chmod(target.stat().st_mode)
+                WRITERS[path.suffix.lower()](file, outputs)
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise GraphError(f"cannot write {path}: {error.strerror}") from None

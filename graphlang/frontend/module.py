@@ -1,0 +1,178 @@
+"""A file's graphs: calls between them, the library written in the language, and the entry's header."""
+
+import functools
+import re
+from collections import ChainMap
+from collections.abc import Mapping
+from importlib import resources
+from pathlib import Path
+
+from graphlang.dims import FALSE, I64_MAX, TRUE, Symbol
+from graphlang.errors import CompileError, suggest
+from graphlang.frontend.annotations import mentioned_names, written_dims
+from graphlang.frontend.expressions import CONSTANTS, Function
+from graphlang.frontend.statements import Body
+from graphlang.ir.builder import Builder
+from graphlang.ir.graph import Graph
+from graphlang.ir.node import Node
+from graphlang.ir.prune import prune
+from graphlang.ir.types import MAX_RANK
+from graphlang.ops import OPS
+from graphlang.ops.table import REQUIRED, Definition, Value, bind_arguments
+from graphlang.ops.values import tensor
+from graphlang_grammar import ParseError, Source, Span, Syntax
+from graphlang_grammar.parser import parse
+from graphlang_runtime import cache
+
+
+def _parse(source: Source) -> tuple[Syntax, ...]:
+    folder = cache.folder()
+    try:
+        return parse(source, folder and folder / "grammar.tables").items
+    except ParseError as error:
+        raise CompileError(error.message, error.span) from None
+
+
+class Helper:
+    """A graph as something to call. Its body is built anew, in the caller's graph, at each call."""
+
+    def __init__(self, syntax: Syntax, functions: Mapping[str, Function], pinned: bool = False) -> None:
+        self.name, parameters, self.returns, self.guard, self.block = syntax.items
+        self.written: tuple[Syntax, ...] = parameters.items
+        self.functions, self.pinned = functions, pinned
+        self.span = Span(syntax.span.source, syntax.span.start, self.block.span.start)
+        names = [parameter.items[0] for parameter in self.written]
+        for position, parameter in enumerate(self.written):
+            if names[position] in names[:position] or names[position] in CONSTANTS:
+                raise CompileError(f"the name '{names[position]}' is taken", parameter.span)
+
+    def parameters(self, b: Builder) -> dict[str, Value]:
+        """Each name with its default."""
+        scope = Body(b, self.functions, {}, self.pinned)
+        return {
+            name: scope.value(default) if default else REQUIRED for name, _, default in (p.items for p in self.written)
+        }
+
+    def __call__(self, b: Builder, /, *args: Value, **keywords: Value) -> Value:
+        call = b.span
+        if not self.pinned and self in b.callers:
+            raise b.error(f"{self.name} calls itself, and graphs cannot be recursive")
+        parameters = self.parameters(b)
+        b.span = call
+        scope = Body(b, self.functions, bind_arguments(b, self.name, parameters, args, keywords), pinned=True)
+        typed = [parameter.items[:2] for parameter in self.written if parameter.items[1]]
+        matched = scope.match([(f"'{name}' of {self.name}", scope.names[name], written) for name, written in typed])
+        scope.names.update(zip((name for name, _ in typed), matched))
+        if self.guard:
+            cond = scope.guard(self.guard)
+            problem = f"this call breaks the where clause of {self.name}"
+            if not b.conditional and b.facts.decide(cond) == FALSE:
+                raise b.error(problem)
+            OPS["require"](b, cond, problem)
+        scope.pinned = self.pinned
+        b.callers.append(self)
+        result = scope.run(self.block, self.returns)
+        b.callers.pop()
+        b.span = call
+        return result
+
+
+class LibraryOp(Definition):
+    """A composite op from library.graph, parsed when it is first called."""
+
+    def __init__(self, name: str, text: str) -> None:
+        super().__init__(lambda b: None, name)
+        self.text, self.is_composite = text, True
+
+    @functools.cached_property
+    def helper(self) -> Helper:
+        helper = Helper(_parse(Source("library.graph", self.text))[0], OPS, pinned=True)
+        self.declare(helper.parameters(Builder()))
+        self.build = helper
+        return helper
+
+    def __call__(self, b: Builder, /, *args: Value, **keywords: Value) -> Value:
+        assert self.helper
+        return super().__call__(b, *args, **keywords)
+
+
+_library = resources.files("graphlang.ops").joinpath("library.graph").read_text(encoding="utf-8")
+for _match in re.finditer(r"^graph (\w+)\(.*?^}", _library, re.MULTILINE | re.DOTALL):
+    LibraryOp(_match[1], _match[0])
+
+
+def build_graph(source: Source, folder: Path, entry: str | None, origin: tuple[object, ...]) -> Graph:
+    helpers: dict[str, Function] = {}
+    functions = ChainMap(helpers, dict[str, Function](OPS))
+    for syntax in _parse(source):
+        helper = Helper(syntax, functions)
+        if helpers.setdefault(helper.name, helper) is not helper:
+            raise CompileError(f"there is already a graph named '{helper.name}'", helper.span)
+    if entry is None and len(helpers) != 1 and "main" not in helpers:
+        problem = "name one of its graphs main, or choose the entry" if helpers else "it has no graph"
+        raise CompileError(f"cannot run {source.name}: {problem}")
+    entry = entry or ("main" if "main" in helpers else next(iter(helpers)))
+    chosen = helpers.get(entry)
+    if not isinstance(chosen, Helper):
+        raise CompileError(f"{source.name} has no graph '{entry}'{suggest(entry, helpers)}")
+    b = Builder(folder)
+    try:
+        graph = _build_entry(b, chosen, origin)
+    except RecursionError:
+        raise b.error("this is nested too deeply") from None
+    assert graph.entry  # a header whose dims cannot be solved is an error now, and not at the first call
+    return graph
+
+
+def _inputs(scope: Body, entry: Helper) -> list[Node]:
+    b, scalars = scope.b, {}
+    for parameter in entry.written:
+        name, written, _ = parameter.items
+        if written is None:
+            raise scope.at(parameter).error(f"input '{name}' needs a type, such as f32[N]")
+        if (dtype := scope.dtype(written)).is_integer and not written_dims(written):
+            scalars[name] = Symbol(name, dtype.limits[0], min(dtype.limits[1], I64_MAX))
+            scope.names[name] = scalars[name].dim
+    inputs = []
+    for parameter in entry.written:
+        name, written, _ = parameter.items
+        for dim_name in (found for syntax in written_dims(written) for found in mentioned_names(syntax)):
+            if dim_name not in scope.names:
+                if dim_name in CONSTANTS or any(dim_name == other.items[0] for other in entry.written):
+                    raise scope.at(written).error(f"the name '{dim_name}' is taken, and cannot be a dim")
+                scope.names[dim_name] = Symbol(dim_name).dim
+        type_ = scope.type(written)
+        if len(type_.dims) > MAX_RANK or any(extent.interval[1] < 0 for extent in type_.dims):
+            raise scope.at(written).error(f"a tensor has at most {MAX_RANK} axes, and none of negative size")
+        scope.at(parameter)
+        inputs.append(b.parameter(type_, name, [(scalars[name], None)] if name in scalars else []))
+    if b.current.nodes:
+        raise CompileError("the dims of an input must be integer arithmetic on names", b.current.nodes[0].span)
+    return inputs
+
+
+def _build_entry(b: Builder, entry: Helper, origin: tuple[object, ...]) -> Graph:
+    scope = Body(b, entry.functions, {})
+    inputs = _inputs(scope, entry)
+    guard = scope.guard(entry.guard) if entry.guard else TRUE
+    if b.facts.decide(guard) == FALSE:
+        raise scope.at(entry.guard).error("this where clause can never hold")
+    scope.names.update({str(node.name): node for node in inputs})
+    b.callers.append(entry)
+    with b.region(inputs, guard, conditional=False) as body:
+        result = scope.run(entry.block, entry.returns)
+        values = list(result) if isinstance(result, tuple) else [result]
+        if not values:
+            raise b.error("a graph must return at least one value")
+        with b.operation():
+            body.yields = [tensor(b, value, "an output") for value in values]
+    returned = entry.block.items[-1].items[0]
+    written = returned.items if returned.kind == "tuple" else [returned] * (len(values) == 1)
+    names = [syntax.items[0] if syntax.kind == "name" else "" for syntax in written] or [""] * len(values)
+    names = [
+        name
+        if name and names.count(name) == 1 and not re.fullmatch(r"output\d*", name)
+        else "output" + str(k) * (len(values) > 1)
+        for k, name in enumerate(names)
+    ]
+    return Graph(entry.name, prune(body), names, entry.guard and entry.guard.span, origin)

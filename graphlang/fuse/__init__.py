@@ -1,0 +1,1 @@
+"""A lowered Graph to a Program: kernels, buffers, and the host code around them."""

@@ -1,0 +1,166 @@
+"""Turns lazy tensors into kernels, and decides which buffers may be overwritten."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from graphlang.dims import ZERO, Cond, Dim, product
+from graphlang.errors import Failure, verbatim
+from graphlang.fuse.sites import Index, Nest, Site, StoreFirst
+from graphlang.fuse.tensors import Scope, Tensor
+from graphlang.ir.node import OUT_OF_MEMORY
+from graphlang.ops.movement import copy, flatten, reshape
+from graphlang_runtime import program as p
+from graphlang_runtime.expr import Expr, load, var, walk
+
+T = TypeVar("T")
+
+
+class Buffers:
+    def __init__(self, scope: Scope) -> None:
+        self.scope = scope
+        self.failures: list[Failure] = []
+        self.homes: dict[Expr, Scope] = {}  # for each buffer that the program may write, where it was made
+
+    def failure(self, failure: Failure) -> int:
+        self.failures.append(failure)
+        return len(self.failures) - 1
+
+    def fused(
+        self, scope: Scope, build: Callable[[Site], T], result: Tensor | None = None, on_trial: bool = False
+    ) -> T:
+        """Runs `build`, storing first whatever is better not fused into it."""
+        while True:
+            nest = Nest(scope, result)
+            nest.on_trial = on_trial
+            try:
+                return build(nest.root)
+            except StoreFirst as request:
+                if request.tensor is result:
+                    raise
+                self.store(request.tensor)
+
+    def size(self, value: Dim | Cond, scope: Scope | None = None) -> Expr:
+        return Nest(scope or self.scope).root.expr(value)
+
+    def array(self, tensor: Tensor, buffer: Expr) -> p.Array:
+        return p.Array(buffer, tensor.dtype, tuple(self.size(extent, tensor.scope) for extent in tensor.dims))
+
+    def allocate(self, tensor: Tensor, buffer: Expr, scope: Scope) -> None:
+        sizes = ", ".join(["{}"] * len(tensor.dims))
+        failure = self.failure(Failure(f"{verbatim(OUT_OF_MEMORY)} {tensor.dtype}[{sizes}]", tensor.node.span))
+        scope.block.append(p.Allocate(self.array(tensor, buffer), failure))
+        self.homes[buffer] = scope
+
+    def kernel(
+        self, tensor: Tensor, scope: Scope, place: Callable[[Site, Index], Dim] | None = None, on_trial: bool = False
+    ) -> p.Kernel:
+        """Writes each element at `place`, or in row-major order. The caller fills in the address."""
+        if place is None and tensor.is_lazy and tensor.node.op in (reshape, copy):
+            # The order of the elements is the same, and the shape with more axes needs no division.
+            tensor = max(tensor, tensor.inputs[0], key=lambda t: sum(extent != 1 for extent in t.dims))
+
+        def build(root: Site) -> p.Kernel:
+            site, index, loops = root.loops(tensor.dims, "parallel")
+            value = site.read(tensor, index)
+            position = site.expr(place(site, index) if place else flatten(index, tensor.dims))
+            loops, (position, value) = root.nest.merge(loops, [position, value])
+            lines = sorted({t.node.span.line for t in (*root.nest.copies, tensor) if t.node.span})
+            counters, extents = (root.nest.symbols[s] for s, _ in loops), (root.expr(extent) for _, extent in loops)
+            return p.Kernel(
+                tuple(counters), tuple(extents), p.Store(NOWHERE, position, value), tuple(f"line {n}" for n in lines)
+            )
+
+        return self.fused(scope, build, tensor, on_trial)
+
+    def emit(self, kernel: p.Kernel, buffer: Expr, scope: Scope) -> None:
+        store = replace(kernel.store, address=buffer)
+        value, old = store.value, load(store.value.dtype, buffer, store.index)
+        if value.op == "when" and old in value.args[1:]:  # what stays as it is need not be read or written
+            cond, then, otherwise = value.args
+            store = (
+                replace(store, value=otherwise, guard=~cond) if then is old else replace(store, value=then, guard=cond)
+            )
+        if store.value is not old and all(extent.value is None or extent.value > 0 for extent in kernel.extents):
+            scope.block.append(replace(kernel, store=store))
+
+    def write(self, tensor: Tensor, scope: Scope, needed: Sequence[Tensor] | None = None) -> Expr:
+        """A buffer of its own with the tensor in it. Given what is still `needed`, it may be one that is done with."""
+        kernel = self.kernel(tensor, scope)
+        for source in tensor.closure()[1:] if needed is not None else ():
+            fits = source.dtype is tensor.dtype and product(source.dims) == product(tensor.dims)
+            if (buffer := source.buffer) and fits and self.is_writable(buffer) and _reads_in_step(kernel, buffer):
+                if not any(t is not tensor and t.reads(buffer, [tensor]) for t in self.live(needed or ())):
+                    break
+        else:
+            buffer = var(tensor.node.name or "buffer")
+            self.allocate(tensor, buffer, scope)
+        assert buffer
+        self.emit(kernel, buffer, scope)
+        return buffer
+
+    def store(self, tensor: Tensor, needed: Sequence[Tensor] | None = None) -> Expr:
+        """Puts a tensor in memory where it was defined, which may be outside the loop being written."""
+        if tensor.buffer is None:
+            tensor.buffer = self.write(tensor, tensor.scope, needed if tensor.scope is self.scope else None)
+        return tensor.buffer
+
+    def scopes(self) -> Iterator[Scope]:
+        """Those that run once for each run of the current one's statements: out to the nearest loop."""
+        scope: Scope | None = self.scope
+        while scope:
+            yield scope
+            scope = None if scope.is_loop else scope.parent
+
+    def is_writable(self, buffer: Expr) -> bool:
+        return self.homes.get(buffer) in list(self.scopes())
+
+    def live(self, needed: Sequence[Tensor]) -> list[Tensor]:
+        return [*needed, *(tensor for scope in self.scopes() for tensor in scope.pending.values())]
+
+    def own(self, tensor: Tensor, needed: Sequence[Tensor], exempt: Tensor | None = None) -> Expr:
+        """A buffer with the tensor in it that nothing live reads, apart from `exempt`. It is a copy only if need be."""
+        others = [*needed, *([exempt] if exempt else [])]
+        if tensor.is_lazy and tensor.scope is self.scope and tensor not in self.live(needed):
+            self.store(tensor, others)
+        buffer = tensor.buffer
+        if buffer and self.is_writable(buffer) and all(other.buffer is not buffer for other in self.live(needed)):
+            for other in self.live(needed):
+                if other.is_lazy and other.reads(buffer):
+                    self.store(other)
+            return buffer
+        return self.write(tensor, self.scope, None if tensor in self.live(others) else others)
+
+    def update(self, x: Tensor, update: Tensor, place: Callable[[Site, Index], Dim], needed: Sequence[Tensor]) -> Expr:
+        """A buffer with x in it, and `update` written over it."""
+        buffer = self.own(x, needed, update)
+        kernel = self.kernel(update, self.scope, place)
+        if kernel.counters and not _reads_in_step(kernel, buffer):
+            update = replace(update, buffer=self.write(update, self.scope))
+            kernel = self.kernel(update, self.scope, place)
+        self.emit(kernel, buffer, self.scope)
+        return buffer
+
+    def single(self, tensor: Tensor) -> Expr:
+        """The one element of a tensor, in a new variable unless it is a constant."""
+        return self.let(
+            tensor.node.name or "scalar",
+            self.fused(self.scope, lambda site: site.read(tensor, [ZERO] * len(tensor.dims)), tensor),
+        )
+
+    def let(self, name: str, value: Expr) -> Expr:
+        return value if value.op == "const" else self.variable(name, value)
+
+    def variable(self, name: str, value: Expr) -> Expr:
+        target = var(name, value.dtype)
+        self.scope.block.append(p.Assign(target, value))
+        return target
+
+
+NOWHERE = var("nowhere")
+
+
+def _reads_in_step(kernel: p.Kernel, buffer: Expr) -> bool:
+    """Whether the kernel reads from `buffer` only the element that it is about to write."""
+    loads = [e for e in walk([kernel.store.value]) if e.op == "load" and e.args[0] is buffer]
+    return all(e.args[1] is kernel.store.index for e in loads)

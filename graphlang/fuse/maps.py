@@ -1,0 +1,160 @@
+"""Map loops. If trip i writes only slab i of each carried tensor and reads none of them, the loop is just another
+function of an index. It then needs no initial value, runs in parallel, and fuses like any op."""
+
+from collections import ChainMap, Counter
+from collections.abc import Callable, Mapping
+from functools import reduce
+from typing import Any, NamedTuple
+
+from graphlang.dims import ZERO, Cond, Dim, Facts, Substitution, Symbol, every
+from graphlang.fuse.sites import Index, Site
+from graphlang.fuse.sizes import NEVER
+from graphlang.fuse.tensors import Scope, Tensor
+from graphlang.ir.node import FOR, Node, map_leaves
+from graphlang.ops.checks import check_range
+from graphlang.ops.movement import put
+from graphlang.ops.slicing import dynamic_update_slice
+from graphlang.ops.table import Definition
+from graphlang.ops.values import as_i64, constant
+from graphlang.ops.weights import load
+from graphlang_runtime.dtypes import BOOL
+from graphlang_runtime.expr import Expr, const, when
+
+MAX_BODY = 100  # nodes; a longer body runs as a loop of kernels
+
+
+class Slab(NamedTuple):
+    """Trip i writes `update` at `starts`, moved along `axis` by `i * step`."""
+
+    update: Node
+    starts: Index
+    axis: int
+    step: int
+
+
+def lazy(node: Node, scope: Scope, tensors: Mapping[Node, Tensor], size: Callable[[Any], Any] = lambda x: x) -> Tensor:
+    op = node.op
+    assert isinstance(op, Definition) and op.element_at, f"{op} should have been lowered"
+    element_at = op.element_at
+    operands = map_leaves(
+        node.operands, lambda x: tensors[x] if isinstance(x, Node) else size(x) if isinstance(x, Dim | Cond) else x
+    )
+    tensor = Tensor(node, tuple(map(size, node.dims)), scope, None, [tensors[arg] for arg in node.args], op.cost)
+    tensor.element = lambda site, index: element_at(site, tensor, index, **operands)
+    return tensor
+
+
+def find_slabs(loop: Node, facts: Facts) -> list[Slab] | None:
+    """A Slab for each carried value if the loop is a map."""
+    if loop.op is not FOR or len(loop.regions[0].nodes) > MAX_BODY:
+        return None
+    (body,) = loop.regions
+    counter = body.parameters[0].binds[0][0]
+    uses = Counter([*(arg for node in body.nodes for arg in node.args), *body.yields])
+    local = {counter, *(symbol for node in body.nodes for symbol, _ in node.binds)}
+    for node in body.nodes:
+        has_element = getattr(node.op, "element_at", None) or node.op in (constant, load)
+        if not (has_element or node.op.is_check or (node.op is dynamic_update_slice and node in body.yields)):
+            return None
+    facts = facts.assume(body.assumes & every(node.lesson for node in body.nodes))
+    slabs = []
+    for carried, result in zip(body.parameters[1:], body.yields):
+        if result.op is not dynamic_update_slice or result.operands["x"] is not carried or carried.binds:
+            return None
+        update, starts = result.operands["update"], result.operands["starts"]
+        moving = [axis for axis, start in enumerate(starts) if start.symbols & local]
+        if (
+            uses[carried] > 1
+            or uses[result] > 1
+            or len(moving) != 1
+            or any(size.symbols & local for size in update.dims)
+        ):
+            return None
+        (axis,) = moving
+        step, first = starts[axis].split(counter.dim)
+        unclamped = facts.proves((starts[axis] >= 0) & (starts[axis] < carried.dims[axis]))
+        if not step.constant or first.symbols & local or update.dims[axis] != 1 or not unclamped:
+            return None
+        slabs.append(Slab(update, put(starts, axis, first), axis, step.constant))
+    return slabs
+
+
+class Trip:
+    """The body of a map at one position, as lazy tensors."""
+
+    def __init__(self, loop: Node, outer: Mapping[Node, Tensor], owner: Tensor, site: Site, position: Dim) -> None:
+        (self.body,) = loop.regions
+        self.owner, self.position = owner, position
+        self.tensors: ChainMap[Node, Tensor] = ChainMap({}, dict(outer))
+        self.symbols: dict[Symbol, Dim] = {self.body.parameters[0].binds[0][0]: position}
+        self.site = site
+        self.size = Substitution(self.symbols, site.facts)
+        self.assume(self.body.assumes)
+
+    def assume(self, cond: Cond) -> None:
+        self.site = Site(self.site.nest, self.site, self.size(cond), "map")
+        self.site.position = self.position
+        self.size = Substitution(self.symbols, self.site.facts)
+
+    def add(self, node: Node) -> None:
+        if not node.op.is_check and node.op is not dynamic_update_slice and node not in self.tensors:
+            tensor = self.tensors[node] = lazy(node, self.owner.scope, self.tensors, self.size)
+            tensor.owner = self.owner
+            for symbol, _ in node.binds:
+                self.symbols[symbol] = self.site.symbol(self.site.read(tensor, ()), symbol)
+        if node.op.teaches:
+            self.assume(node.lesson)
+
+    def element(self, node: Node, index: Index) -> Expr:
+        for earlier in self.body.nodes:
+            self.add(earlier)
+        return self.site.read(self.tensors[node], index)
+
+    def fails(self) -> Expr:
+        """Whether a check in the body fails. Each is made only if those before it passed, as it may rely on them."""
+        flags = []
+        for node in self.body.nodes:
+            flags += [self.site.overflows(self.size(size)) for size in node.sizes]
+            if node.op.is_check:
+                operands = map_leaves(node.operands, self.operand)
+                flags.append(check_fails(self.site, node, operands))
+            self.add(node)
+
+        def either(later: Expr, first: Expr) -> Expr:
+            return when(first, const(True, BOOL), later) if later.reads_memory else first | later
+
+        return reduce(either, reversed(flags), NEVER)
+
+    def operand(self, leaf: Any) -> Any:
+        return (
+            self.tensors[leaf] if isinstance(leaf, Node) else self.size(leaf) if isinstance(leaf, Dim | Cond) else leaf
+        )
+
+
+def outside(site: Site, x: Tensor, index: Index, low: Dim, high: Dim) -> Expr:
+    value = site.read(x, index)
+    return (as_i64(value) < site.expr(low)) | (as_i64(value) > site.expr(high))
+
+
+def check_fails(site: Site, node: Node, operands: dict[str, Any]) -> Expr:
+    if node.op is check_range:
+        x, low, high = operands["x"], operands["low"], operands["high"]
+        return site.reduce(x.dims, lambda inner, index: outside(inner, x, index, low, high), NEVER, Expr.__or__)
+    cond = operands["cond"]
+    return site.expr(site.facts.decide(~cond)) if isinstance(cond, Cond) else ~site.read(cond, ())
+
+
+def stacked(loop: Node, result: Node, slab: Slab, scope: Scope, outer: Mapping[Node, Tensor]) -> Tensor:
+    """The updates of all trips, side by side along the slab's axis."""
+    (body,) = loop.regions
+    count = scope.facts.max(loop.operands["count"], 0)
+    cost = sum(node.op.cost for node in body.nodes if isinstance(node.op, Definition))
+    tensor = Tensor(
+        result, put(slab.update.dims, slab.axis, count), scope, None, list(outer.values()), cost, len(body.nodes)
+    )
+
+    def element(site: Site, index: Index) -> Expr:
+        return Trip(loop, outer, tensor, site, index[slab.axis]).element(slab.update, put(index, slab.axis, ZERO))
+
+    tensor.element = element
+    return tensor

@@ -1,0 +1,195 @@
+"""Fusion. Reading a lazy tensor computes its element on the spot, so index functions compose into one expression.
+
+A Site is a place in the loop nest of the kernel being built. Where computing an element there would repeat too much
+work, the read raises StoreFirst, and the kernel is built again once that tensor is in memory.
+"""
+
+from __future__ import annotations
+
+from collections import ChainMap, Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from graphlang.dims import I64_MAX, I64_MIN, MAX_DIM, TRUE, ZERO, Atom, Cond, Dim, Symbol
+from graphlang.fuse.sizes import Overflow, Sizes
+from graphlang.fuse.tensors import Scope, Tensor
+from graphlang.ops.movement import flatten
+from graphlang.ops.reductions import REDUCTION_COST
+from graphlang_runtime.expr import Expr, const, load, reduction, substitute, var, walk, when
+
+WORTH_STORING = 8  # from this cost on, an element is not computed again for each use
+MAX_COPIES = 4  # of one tensor's element in a kernel, at different indices
+
+Index = tuple[Dim, ...]
+
+
+class StoreFirst(Exception):
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor
+
+
+class Nest:
+    """What the sites of one kernel share."""
+
+    def __init__(self, scope: Scope, result: Tensor | None = None) -> None:
+        self.scope, self.result = scope, result
+        self.symbols: dict[Atom, Expr] = {}
+        self.data: dict[Expr, Symbol] = {}
+        self.polynomials: dict[Expr, Dim] = {}
+        self.copies: Counter[Tensor] = Counter()
+        self.on_trial = False  # the result is a map, and is built only to see whether its body fuses
+        self.root = Site(self, None, TRUE)
+
+    def variables_of(self, dims: Sequence[Dim]) -> set[Expr]:
+        exprs = [self.symbols.get(s) or self.scope.variables[s] for size in dims for s in size.symbols]
+        return set().union(*(e.free for e in exprs))
+
+    def merge(self, loops: list[tuple[Symbol, Dim]], roots: list[Expr]) -> tuple[list[tuple[Symbol, Dim]], list[Expr]]:
+        """Joins loops i and j wherever they appear only as `i * J + j`, so that the inner loop is long."""
+        sizes, bare = self.sizes_in(roots)
+        merged: list[tuple[Symbol, Dim]] = []
+        dropped = {}
+        for outer, extent in reversed(loops):
+            inner, length = merged[-1] if merged else (outer, ZERO)
+            if (
+                merged
+                and not {self.symbols[outer], self.symbols[inner]} & bare
+                and all(_joint(s, outer, inner, length) for s in sizes)
+            ):
+                merged[-1] = inner, length * extent
+                dropped[self.symbols[outer]] = const(0)
+            else:
+                merged.append((outer, extent))
+        return merged[::-1], substitute(roots, dropped)
+
+    def sizes_in(self, roots: list[Expr]) -> tuple[list[Dim], set[Expr]]:
+        """The size expressions that `roots` use, and the variables that they use in any other way."""
+
+        def children(e: Expr) -> Sequence[Expr]:
+            size = self.polynomials.get(e)
+            if size is None or e in self.data:
+                return e.args
+            return [value for s in size.symbols if (value := self.symbols.get(s)) in self.data]
+
+        found = list(walk(roots, children))
+        return [self.polynomials[e] for e in found if e in self.polynomials], {e for e in found if e.op == "var"}
+
+
+def _joint(size: Dim, outer: Symbol, inner: Symbol, length: Dim) -> bool:
+    both = {outer, inner}
+    if not size.symbols & both:
+        return True
+    step, _ = size.split(inner.dim)
+    return not (step.symbols | (size - step * (outer.dim * length + inner.dim)).symbols) & both
+
+
+class Site:
+    """`counter` is set for the inside of a loop. Other sites are under a guard, or in the body of a map."""
+
+    def __init__(
+        self, nest: Nest, parent: Site | None, assumes: Cond, kind: str = "guard", counter: Expr | None = None
+    ) -> None:
+        self.nest, self.parent, self.kind, self.counter = nest, parent, kind, counter
+        self.facts = (parent or nest.scope).facts.assume(assumes)
+        self.sizes = Sizes(ChainMap({}, nest.symbols, *nest.scope.variables.maps), self.facts, nest.polynomials)
+        self.elements: ChainMap[tuple[Tensor, Index], Expr] = parent.elements.new_child() if parent else ChainMap()
+        self.position: Dim = ZERO  # in a map's body, the trip
+
+    def expr(self, value: Dim | Cond) -> Expr:
+        result: Expr = self.sizes(value)
+        return result
+
+    def overflows(self, value: Dim | Cond) -> Expr:
+        flag: Expr = Overflow(self.sizes, self.nest.scope.variables)(value)
+        return flag
+
+    def symbol(self, value: Expr, like: Symbol) -> Dim:
+        """An i64 that was read from data, as a size."""
+        if value.value is not None:
+            return ZERO + value.value
+        if value in self.nest.polynomials:
+            return self.nest.polynomials[value]
+        if value not in self.nest.data:
+            self.nest.data[value] = Symbol(like.name, max(like.interval[0], I64_MIN), min(like.interval[1], I64_MAX))
+            self.nest.symbols[self.nest.data[value]] = value
+        return self.nest.data[value].dim
+
+    def loops(self, extents: Sequence[Dim], kind: str) -> tuple[Site, Index, list[tuple[Symbol, Dim]]]:
+        """The inside of a nest of loops, its index, and each counter with its extent."""
+        site, index, loops = self, [], []
+        for extent in extents:
+            if extent == 1:
+                index.append(ZERO)
+                continue
+            symbol = Symbol("r" if kind == "reduce" else "ijklmn"[len(loops) % 6], 0, MAX_DIM)
+            self.nest.symbols[symbol] = var(symbol.name)
+            site = Site(self.nest, site, (symbol.dim < extent) & (extent >= 1), kind, self.nest.symbols[symbol])
+            index.append(symbol.dim)
+            loops.append((symbol, extent))
+        return site, tuple(index), loops
+
+    def branch(self, cond: Cond, then: Callable[[Any], Expr], otherwise: Callable[[Any], Expr]) -> Expr:
+        cond = self.facts.decide(cond)
+        if cond.constant is not None:
+            return (then if cond.constant else otherwise)(self)
+        return when(self.expr(cond), then(Site(self.nest, self, cond)), otherwise(Site(self.nest, self, ~cond)))
+
+    def reduce(
+        self, extents: Index, item: Callable[[Any, Index], Expr], identity: Expr, combine: Callable[[Expr, Expr], Expr]
+    ) -> Expr:
+        if any(extent.interval[1] <= 0 for extent in extents):
+            return identity
+        site, index, loops = self.loops(extents, "reduce")
+        loops, (value,) = self.nest.merge(loops, [item(site, index)])
+        for symbol, extent in reversed(loops):
+            value = reduction(self.nest.symbols[symbol], self.expr(extent), value, identity, combine)
+        return value if loops else combine(identity, value)
+
+    def read(self, tensor: Any, index: Sequence[Dim]) -> Expr:
+        assert isinstance(tensor, Tensor)
+        if tensor.value is not None:
+            return tensor.value
+        index = tuple(ZERO if extent == 1 else i for i, extent in zip(index, tensor.dims, strict=True))
+        if tensor.buffer is not None:
+            return load(tensor.dtype, tensor.buffer, self.expr(flatten(index, tensor.dims)))
+        if (tensor, index) not in self.elements:
+            site, uses = self, self.nest.variables_of(index)
+            while site.counter is not None and site.counter not in uses and site.parent:
+                site = site.parent
+            self.weigh(tensor, uses)
+            assert tensor.element
+            site.elements[tensor, index] = tensor.element(site, index)
+        return self.elements[tensor, index]
+
+    def weigh(self, tensor: Tensor, uses: set[Expr]) -> None:
+        nest = self.nest
+        nest.copies[tensor] += 1
+        candidate = tensor.owner or tensor
+        if candidate is nest.result and not nest.on_trial:
+            return
+        too_many = nest.copies[tensor] > (1 if tensor.own_cost >= REDUCTION_COST else MAX_COPIES) and tensor.cost > 0
+        if tensor is not nest.result and (too_many or (self.repeats(tensor, uses) and tensor.cost >= WORTH_STORING)):
+            raise StoreFirst(candidate)
+
+    def chain(self) -> Iterator[Site]:
+        site: Site | None = self
+        while site:
+            yield site
+            site = site.parent
+
+    def repeats(self, tensor: Tensor, uses: set[Expr]) -> bool:
+        """Whether some loop around the element, once it is hoisted, does not change its index."""
+        sites = list(self.chain())
+        if tensor.owner:
+            uses = uses | self.nest.variables_of([site.position for site in sites])
+        while sites and sites[0].kind != "guard" and sites[0].counter not in uses:
+            if sites.pop(0).kind == "reduce":  # nothing moves further out than the reduction's own test for no trips
+                break
+        if any(site.counter is not None and site.counter not in uses for site in sites):
+            return True
+        scope: Scope | None = self.nest.scope
+        while scope and scope is not tensor.scope:
+            if scope.is_loop and (scope.counter is None or scope.variables[scope.counter] not in uses):
+                return True
+            scope = scope.parent
+        return False

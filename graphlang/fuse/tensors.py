@@ -1,0 +1,76 @@
+"""A value while a program is being made: in a buffer, in a variable, or still only a function of its index."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from graphlang.dims import Atom, Dim, Facts, Symbol
+from graphlang.ir.node import Node, Region
+from graphlang_runtime.dtypes import DType
+from graphlang_runtime.expr import Expr
+from graphlang_runtime.program import Block
+
+if TYPE_CHECKING:
+    from graphlang.fuse.sites import Site
+
+
+@dataclass(eq=False)
+class Scope:
+    """A region whose statements are being written. `pending` holds the values that it will use again."""
+
+    region: Region
+    parent: Scope | None
+    facts: Facts
+    variables: ChainMap[Atom, Expr]
+    block: Block = field(default_factory=Block)
+    is_loop: bool = False
+    counter: Symbol | None = None
+    pending: dict[Node, Tensor] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class Tensor:
+    """Lazy until it has a `buffer` or a `value`. `owner` is the map loop whose body it belongs to, if any."""
+
+    node: Node
+    dims: tuple[Dim, ...]
+    scope: Scope
+    element: Callable[[Site, tuple[Dim, ...]], Expr] | None = None
+    inputs: list[Tensor] = field(default_factory=list)
+    own_cost: int = 0
+    own_size: int = 1
+    buffer: Expr | None = None
+    value: Expr | None = None
+    owner: Tensor | None = None
+
+    @property
+    def dtype(self) -> DType:
+        return self.node.dtype
+
+    @property
+    def is_lazy(self) -> bool:
+        return self.buffer is None and self.value is None
+
+    @property
+    def is_single(self) -> bool:
+        return all(extent == 1 for extent in self.dims)
+
+    def closure(self, skip: Iterable[Tensor] = ()) -> list[Tensor]:
+        """Itself, what would be fused into it, and the stored values that those read."""
+        found, seen = [self], {self, *skip}
+        for tensor in found:
+            for source in tensor.inputs if tensor.is_lazy else ():
+                if source not in seen:
+                    seen.add(source)
+                    found.append(source)
+        return found
+
+    @property
+    def cost(self) -> int:
+        return sum(tensor.own_cost for tensor in self.closure() if tensor.is_lazy)
+
+    def reads(self, buffer: Expr, skip: Iterable[Tensor] = ()) -> bool:
+        return any(tensor.buffer is buffer for tensor in self.closure(skip))

@@ -1,0 +1,1 @@
+"""Graphs: their nodes, types and text, and how they are built."""

@@ -1,0 +1,72 @@
+"""Dead code: nodes, and values carried by loops and branches, that reach no output and no check."""
+
+from dataclasses import replace
+
+from graphlang.dims import Symbol
+from graphlang.ir.node import FOR, IF, WHILE, Node, Region
+
+Live = set[Node | Symbol]
+
+
+def prune(region: Region) -> Region:
+    return _prune(region, region.parameters, region.yields, set())
+
+
+def _prune(region: Region, parameters: list[Node], yields: list[Node], live: Live) -> Region:
+    live.update(yields)
+    kept: list[Node] = []
+    for node in reversed(region.nodes):
+        if node.op in (FOR, WHILE, IF):
+            if not (_holds_a_check(node) or any(_is_used(result, live) for result in node.results)):
+                continue
+            node = _prune_branch(node, live) if node.op is IF else _prune_loop(node, live)
+        elif node.op.is_check or _is_used(node, live):
+            for body in node.regions:
+                _prune(body, [], body.yields, live)
+        else:
+            continue
+        kept.append(node)
+        _use(node, live)
+    return Region(parameters, kept[::-1], yields, region.assumes)
+
+
+def _use(node: Node, live: Live) -> None:
+    live.update(node.args)
+    for owner in (node, *node.results):
+        for size in owner.sizes:
+            live.update(size.symbols)
+
+
+def _is_used(node: Node, live: Live) -> bool:
+    return node in live or any(symbol in live for symbol, _ in node.binds)
+
+
+def _holds_a_check(node: Node) -> bool:
+    """A composite op's own checks do not count: they go when it does."""
+    return any(
+        inner.op.is_check or (not inner.op.is_composite and _holds_a_check(inner))
+        for region in node.regions
+        for inner in region.nodes
+    )
+
+
+def _prune_branch(node: Node, live: Live) -> Node:
+    wanted = [k for k, result in enumerate(node.results) if _is_used(result, live)]
+    regions = tuple(_prune(region, [], [region.yields[k] for k in wanted], live) for region in node.regions)
+    return replace(node, regions=regions, results=tuple(node.results[k] for k in wanted))
+
+
+def _prune_loop(node: Node, live: Live) -> Node:
+    (body,) = node.regions
+    counter, carried = body.parameters[: node.op is FOR], body.parameters[node.op is FOR :]
+
+    def needed() -> list[int]:
+        used = [_is_used(result, live) or _is_used(value, live) for result, value in zip(node.results, carried)]
+        return [k for k in range(len(carried)) if used[k] or (node.op is WHILE and k == 0)]
+
+    while True:
+        wanted = needed()
+        pruned = _prune(body, counter + [carried[k] for k in wanted], [body.yields[k] for k in wanted], live)
+        if needed() == wanted:
+            operands = node.operands | {"initial": tuple(node.operands["initial"][k] for k in wanted)}
+            return replace(node, operands=operands, regions=(pruned,), results=tuple(node.results[k] for k in wanted))

@@ -1,0 +1,19 @@
+"""The op table, by family. Importing the package fills `OPS`; `library.graph` is read by the front end."""
+
+from graphlang.ops import (  # noqa: F401
+    assembly,
+    checks,
+    elementwise,
+    gathers,
+    indexing,
+    linear,
+    movement,
+    ordering,
+    reductions,
+    slicing,
+    values,
+    weights,
+)
+from graphlang.ops.table import OPS
+
+__all__ = ["OPS"]

@@ -1,0 +1,55 @@
+"""Checks. They have no value, and once in a graph they are never dropped."""
+
+import numpy as np
+
+from graphlang.dims import FALSE, TRUE, Cond, Dim
+from graphlang.errors import Failure, verbatim
+from graphlang.ir.builder import Builder
+from graphlang.ir.node import NO_VALUE, Node
+from graphlang.ops.table import Array, Value, primitive
+from graphlang.ops.values import Indices, condition, constant_value
+
+
+@primitive
+def require(b: Builder, cond: Value, message: str) -> None:
+    """States a requirement on sizes. Rewriting writes each one out in this form."""
+    cond = condition(b, cond)
+    if not isinstance(cond, Cond):
+        raise b.error("require is for sizes; use assert for data")
+    if not b.facts.proves(cond):
+        b.add(require, NO_VALUE, cond=cond, message=message)
+
+
+@primitive
+def assert_(b: Builder, cond: Value, message: str) -> None:
+    cond = condition(b, cond)
+    if not (isinstance(cond, Cond) and b.facts.proves(cond)):
+        b.add(assert_, NO_VALUE, cond=cond, message=message)
+
+
+def _lesson(node: Node, cond: Cond | Node, message: str) -> Cond:
+    return cond if isinstance(cond, Cond) and cond != FALSE else TRUE
+
+
+require.teaches = assert_.teaches = _lesson
+
+
+@primitive
+def check_range(b: Builder, x: Indices, low: Dim, high: Dim, what: str) -> None:
+    """Fails unless every element is in `low..high`."""
+    known = constant_value(x)
+    if known is None or (known.size and not b.facts.proves((low <= int(known.min())) & (high >= int(known.max())))):
+        b.add(check_range, NO_VALUE, x=x, low=low, high=high, what=what)
+
+
+def range_failure(node: Node) -> Failure:
+    """Takes the first element that is out of range, and the two bounds."""
+    return Failure(f"{{}} is out of range for {verbatim(node.operands['what'])}: it must be in {{}}..{{}}", node.span)
+
+
+def first_outside(x: Array, low: int, high: int) -> int | None:
+    outside = np.flatnonzero((x < low) | (x > high))
+    return int(x.flat[outside[0]]) if outside.size else None
+
+
+require.is_check = assert_.is_check = check_range.is_check = True

@@ -1,0 +1,96 @@
+"""Sorting, searching and scans. The device's array library computes them."""
+
+from typing import Any
+
+import numpy as np
+
+from graphlang.dims import Dim, product
+from graphlang.ir.builder import Builder
+from graphlang.ir.node import Node
+from graphlang.ir.types import TensorType
+from graphlang.ops import elementwise as each
+from graphlang.ops.movement import ravel, require_sizes
+from graphlang.ops.reductions import accumulator, count_true
+from graphlang.ops.table import Array, Definition, Value, macro, primitive
+from graphlang.ops.values import array, astype, axis_of, round_like, unify
+from graphlang_runtime.dtypes import BOOL, F32, I64, DType
+
+
+def _along(b: Builder, x: Node, axis: int | None) -> tuple[Node, int]:
+    return (ravel(b, x), 0) if axis is None else (x, axis_of(b, axis, x.rank))
+
+
+def _ordered(b: Builder, x: Node) -> Node:
+    if x.dtype.kind == "c":
+        raise b.error("complex numbers have no order")
+    return astype(b, x, F32 if x.dtype.is_half else x.dtype)
+
+
+def step(definition: Definition, meaning: Any) -> None:
+    definition.is_step = True
+    definition.evaluate(meaning)
+
+
+@primitive
+def sort(b: Builder, x: Node, axis: int | None = -1) -> Node:
+    """Ascending and stable, with NaN last."""
+    keys, axis = _along(b, _ordered(b, x), axis)
+    return round_like(b, b.add(sort, keys.type, x=keys, axis=axis), x)
+
+
+@primitive
+def argsort(b: Builder, x: Node, axis: int | None = -1) -> Node:
+    keys, axis = _along(b, _ordered(b, x), axis)
+    return b.add(argsort, TensorType(I64, keys.dims), x=keys, axis=axis)
+
+
+@primitive
+def searchsorted(b: Builder, x: Node, values: Value, side: str = "left") -> Node:
+    """Where each value would go in the sorted vector x."""
+    if x.rank != 1 or side not in ("left", "right"):
+        raise b.error('searchsorted takes a vector, and a side of "left" or "right"')
+    x, values = (_ordered(b, node) for node in unify(b, [x, array(b, values)]))
+    return b.add(searchsorted, TensorType(I64, values.dims), x=x, values=values, side=side)
+
+
+@primitive
+def cumsum(b: Builder, x: Node, axis: int | None = None, dtype: DType | None = None) -> Node:
+    x, axis = _along(b, astype(b, x, dtype or x.dtype), axis)
+    wide = astype(b, x, accumulator(x.dtype))
+    sums = b.add(cumsum, wide.type, x=wide, axis=axis)
+    return astype(b, sums, dtype) if dtype else round_like(b, sums, x)
+
+
+@primitive
+def true_positions(b: Builder, mask: Node, count: Dim) -> Node:
+    """The first `count` flat positions where the mask holds, and 0 if there are fewer."""
+    require_sizes(b, [count])
+    return b.add(true_positions, TensorType(I64, (count,)), mask=astype(b, mask, BOOL), count=count)
+
+
+def _true_positions(mask: Array, count: int) -> Array:
+    found = np.flatnonzero(mask)[:count]
+    return np.pad(found, (0, count - found.size))
+
+
+step(sort, lambda x, axis: np.sort(x, axis, kind="stable"))
+step(argsort, lambda x, axis: np.argsort(x, axis, kind="stable"))
+step(searchsorted, lambda x, values, side: np.searchsorted(x, values, side))
+step(cumsum, lambda x, axis: np.cumsum(x, axis))
+step(true_positions, _true_positions)
+
+
+@macro
+def flatnonzero(b: Builder, x: Node) -> Node:
+    mask = astype(b, x, BOOL)
+    return true_positions(b, mask, count_true(b, mask))
+
+
+@macro
+def nonzero(b: Builder, x: Node) -> Value:
+    """A tuple with the coordinates of the elements that are not zero, a vector for each axis."""
+    if not x.rank:
+        raise b.error("nonzero needs a tensor with at least one axis")
+    flat = flatnonzero(b, x)
+    rows = [each.floor_divide(b, flat, product(x.dims[axis + 1 :])) for axis in range(x.rank - 1)] + [flat]
+    return tuple(each.remainder(b, row, x.dims[axis]) if axis else row for axis, row in enumerate(rows))

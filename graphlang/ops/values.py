@@ -1,0 +1,455 @@
+"""Literals, sizes and tensors, and the ops that turn one into another."""
+
+from dataclasses import replace
+from typing import Annotated, Any
+
+import numpy as np
+
+from graphlang.dims import FALSE, I64_MAX, I64_MIN, TRUE, Cond, Dim, dim, equal
+from graphlang.ir.builder import Builder
+from graphlang.ir.node import NO_VALUE, Node, leaves
+from graphlang.ir.types import TensorType, promote
+from graphlang.ops.table import (
+    CONVERSIONS,
+    OPS,
+    Array,
+    Index,
+    Ints,
+    Shape,
+    Site,
+    Tensor,
+    Value,
+    alias,
+    composite,
+    macro,
+    primitive,
+)
+from graphlang_runtime.dtypes import BOOL, C128, F32, F64, I64, U64, DType
+from graphlang_runtime.expr import Expr, const
+from graphlang_runtime.numerics.convert import convert
+
+Number = bool | int | float | complex
+Indices = Annotated[Node, "integers"]
+SIZE_DEPTH = 6  # how far back a typed scalar's arithmetic is followed
+
+
+def describe(value: Value) -> str:
+    if isinstance(value, Node):
+        return str(value.type)
+    if isinstance(value, list | tuple):
+        return f"a {type(value).__name__}"
+    return f"the dtype {value}" if isinstance(value, DType) else repr(value)
+
+
+def type_of(b: Builder, value: Value) -> TensorType:
+    if isinstance(value, Node):
+        return value.type
+    for kind, dtype in ((bool | Cond, BOOL), (int | Dim, I64), (float, F64), (complex, C128)):
+        if isinstance(value, kind):
+            return TensorType(dtype, (), weak=True)
+    return tensor(b, value).type
+
+
+def cast_array(x: Array, dtype: DType) -> Array:
+    """NumPy's astype, except that floats saturate in integer types and NaN gives 0."""
+    if x.dtype.kind == "c" and dtype.kind not in "cb":
+        x = x.real
+    if x.dtype.name == "bfloat16" or (dtype.name == "bf16" and x.dtype.kind != "b"):
+        x = x.astype(np.float32)
+    if x.dtype.kind == "f" and dtype.is_integer:
+        low, high = dtype.limits
+        wide = x.astype(np.float64)
+        inside = np.where((wide > low) & (wide < float(high + 1)), wide, 0).astype(dtype.numpy)
+        return np.where(
+            wide >= float(high + 1), dtype.numpy.type(high), np.where(wide <= low, dtype.numpy.type(low), inside)
+        )
+    return x.astype(dtype.numpy)
+
+
+def _number_as(b: Builder, value: Number, dtype: DType) -> Number:
+    if isinstance(value, int) and dtype.is_integer:
+        return int(const(value, dtype).value)
+    try:
+        with np.errstate(all="ignore"):
+            source = np.array(float(value) if type(value) is int else value)
+            result: Number = cast_array(source, dtype).item()
+    except OverflowError:
+        raise b.error(f"this integer is too large for {dtype}") from None
+    return result
+
+
+@primitive
+def scalar(b: Builder, value: Value, dtype: DType, weak: bool = False) -> Node:
+    """A literal, a size or a condition as a tensor of no axes."""
+    if isinstance(value, Dim | Cond) and value.constant is not None:
+        value = value.constant
+    if not isinstance(value, Dim | Cond):
+        value = _number_as(b, value, dtype)
+        return b.append(Node(scalar, {"value": value, "dtype": dtype}, TensorType(dtype, (), weak), b.span))
+    return b.add(scalar, TensorType(dtype, (), weak), value=value, dtype=dtype)
+
+
+del OPS["scalar"]  # written as `f32(1.5)`
+
+
+@scalar.evaluate
+def _(value: Number, dtype: DType) -> Array:
+    return cast_array(np.array(value), dtype)
+
+
+@scalar.element
+def _(site: Site, out: Tensor, index: Index, value: Value, dtype: DType) -> Expr:
+    return convert(site.expr(value), dtype) if isinstance(value, Dim | Cond) else const(value, dtype)
+
+
+@primitive
+def constant(b: Builder, values: Array, dtype: DType) -> Node:
+    if not values.size or values.tobytes() == values.ravel()[:1].tobytes() * values.size:
+        first = scalar(b, values.ravel()[0].item() if values.size else 0, dtype)
+        return OPS["broadcast_to"](b, first, values.shape)
+    return b.add(constant, TensorType(dtype, tuple(map(dim, values.shape))), values=values, dtype=dtype)
+
+
+del OPS["constant"]  # written as `f32([1, 2])`
+
+
+@constant.evaluate
+def _(values: Array, dtype: DType) -> Array:
+    return values
+
+
+def constant_value(node: Node) -> Array | None:
+    """The node's elements, if they are written in the graph. A filled tensor's are broadcast, and cost nothing."""
+    if node.op is constant:
+        return node.operands["values"]
+    if node.op is scalar and not isinstance(node.operands["value"], Dim | Cond):
+        return np.array(node.operands["value"], node.dtype.numpy)
+    if (
+        node.op.name == "broadcast_to"
+        and all(0 <= (size.constant or -1) < 2**20 for size in node.dims)
+        and node.rank <= 3
+    ):
+        fill = constant_value(node.args[0]) if node.args[0].op is scalar else None
+        return None if fill is None else np.broadcast_to(fill, [size.offset for size in node.dims])
+    return None
+
+
+def _from_list(b: Builder, items: Value, dtype: DType | None) -> Node:
+    flat = list(leaves(items))
+    for leaf in flat:
+        if not isinstance(leaf, Node | Dim | Cond | Number):
+            raise b.error(f"expected numbers in the list, not {describe(leaf)}")
+    if dtype is None:
+        kinds = {replace(type_of(b, leaf), dims=(), weak=False) for leaf in flat}
+        dtype = promote(list(kinds)) if kinds else F64
+        if dtype is I64 and any(isinstance(leaf, int) and not I64_MIN <= leaf <= I64_MAX for leaf in flat):
+            raise b.error("an integer in this list does not fit i64")
+    if not all(isinstance(leaf, Number) for leaf in flat):
+        return OPS["stack"](b, [astype(b, item, dtype) for item in items])
+    try:
+        shape = np.shape(items)
+    except ValueError:
+        raise b.error("the rows of this list differ in length") from None
+    values = np.array([_number_as(b, leaf, dtype) for leaf in flat], dtype.numpy).reshape(shape)
+    return constant(b, values, dtype)
+
+
+def tensor(b: Builder, value: Value, what: str = "this") -> Node:
+    if isinstance(value, Node) and value.type is not NO_VALUE:
+        return value
+    if isinstance(value, list | tuple):
+        return _from_list(b, value, None)
+    if isinstance(value, Number | Dim | Cond):
+        return adopt(b, value, type_of(b, value).dtype, weak=True)
+    raise b.error(f"{what} must be a tensor or a number, not {describe(None if isinstance(value, Node) else value)}")
+
+
+@primitive
+def astype(b: Builder, x: Value, dtype: DType) -> Node:
+    """Converts the elements. Integers wrap; floats saturate in an integer type, where NaN gives 0."""
+    if isinstance(x, list | tuple):
+        return _from_list(b, x, dtype)
+    if isinstance(x, Number | Dim | Cond):
+        return scalar(b, x, dtype)
+    x = tensor(b, x, "'x' of astype")
+    return x if x.type == TensorType(dtype, x.dims) else b.add(astype, TensorType(dtype, x.dims), x=x, dtype=dtype)
+
+
+astype.cost = 1
+astype.evaluate(cast_array)
+alias(astype, "cast")
+
+
+@astype.element
+def _(site: Site, out: Tensor, index: Index, x: Tensor, dtype: DType) -> Expr:
+    return convert(site.read(x, index), dtype)
+
+
+@macro
+def array(b: Builder, values: Value, dtype: DType | None = None) -> Node:
+    """A list or a number as a typed tensor."""
+    return astype(b, values, dtype or type_of(b, values).dtype)
+
+
+alias(array, "asarray")
+
+
+def adopt(b: Builder, value: Value, dtype: DType, weak: bool = False) -> Node:
+    """`value` in the dtype that promotion chose for it. A weak integer must fit."""
+    if isinstance(value, Node) and value.op is scalar and value.type.weak and value.dtype.kind in "bi":
+        value = value.operands["value"]
+    if isinstance(value, Number | Dim | Cond):
+        with b.operation():
+            if isinstance(value, int | Dim) and dtype.is_integer:
+                low, high = dtype.limits
+                if isinstance(value, int) and not low <= value <= high:
+                    raise b.error(f"{value if abs(value) < 10**30 else 'this integer'} does not fit {dtype}")
+                if isinstance(value, Dim):
+                    fits = (value >= low if low > I64_MIN else TRUE) & (value <= high if high < I64_MAX else TRUE)
+                    b.require(fits, f"{value} does not fit {dtype}")
+            return scalar(b, value, dtype, weak)
+    node = tensor(b, value)
+    if node.dtype is dtype:
+        return node
+    if node.type.weak and node.dtype is I64 and dtype.is_integer:
+        return checked_cast(b, astype(b, node, I64), dtype)
+    return b.append(replace(b.make(astype, TensorType(dtype, node.dims, weak), x=node, dtype=dtype), is_promotion=True))
+
+
+def unify(b: Builder, values: list[Value]) -> list[Node]:
+    """The values in their common dtype."""
+    types = [type_of(b, value) for value in values]
+    dtype, weak = promote(types), all(type_.weak for type_ in types)
+    return [adopt(b, value, dtype, weak) for value in values]
+
+
+@composite
+def checked_cast(b: Builder, x: Node, dtype: DType) -> Node:
+    """Converts integers, which must fit."""
+    if not dtype.is_integer:
+        raise b.error(f"checked_cast converts to an integer type, not {dtype}")
+    low, high = dtype.limits
+    OPS["check_range"](b, x, low, min(high, I64_MAX), f"a value of {dtype}")
+    return astype(b, x, dtype)
+
+
+@macro
+def widen(b: Builder, x: Value) -> Value:
+    """In the dtype that float arithmetic on it uses: f32 for halves, and f64 for integers."""
+    type_ = type_of(b, x)
+    if isinstance(x, Number):
+        return x if isinstance(x, complex) else _number_as(b, x, F64)
+    return adopt(b, x, F32 if type_.dtype.is_half else type_.dtype if type_.dtype.kind in "fc" else F64, type_.weak)
+
+
+@macro
+def round_like(b: Builder, result: Value, x: Value) -> Value:
+    """Rounds what was computed from `widen(x)` back to x's dtype, if that is a half."""
+    dtype = type_of(b, x).dtype
+    return astype(b, result, dtype) if dtype.is_half else result
+
+
+@macro
+def saturate(b: Builder, bound: Value, x: Value) -> Value:
+    """An integer literal brought into the range of x's dtype, if that is an integer type."""
+    type_ = type_of(b, x)
+    if type(bound) is not int or type_.weak or not type_.dtype.is_integer:
+        return bound
+    return min(max(bound, type_.dtype.limits[0]), type_.dtype.limits[1])
+
+
+@primitive
+def int_(b: Builder, x: Value, low: Dim | None = None, high: Dim | None = None) -> Dim:
+    """The one element of an integer tensor as a size, brought into `low..high` where those are given."""
+    if isinstance(x, float) and not np.isfinite(x):
+        raise b.error(f"{x} is not an integer")
+    if isinstance(x, int | float | Dim) and low is None and high is None:
+        return x if isinstance(x, Dim) else dim(int(x))
+    x = tensor(b, x, "'x' of int")
+    x = x if x.dtype.is_integer else astype(b, x, I64)
+    if any(size != 1 for size in x.dims):
+        raise b.error(f"int takes one element, not {x.type}")
+    if low is None and high is None and (known := known_size(b, x)) is not None:
+        return known
+    if low is not None and high is not None:
+        b.require(low <= high, "the bounds of int cross")
+    least, most = x.dtype.limits[0], min(x.dtype.limits[1], I64_MAX)
+    if low is not None:
+        least, most = max(least, low.interval[0]), min(max(most, low.interval[1]), I64_MAX)
+    if high is not None:
+        least, most = max(min(least, high.interval[0]), I64_MIN), min(most, high.interval[1])
+    node = b.make(int_, TensorType(I64, ()), x=x, low=low, high=high)
+    return b.append(replace(node, binds=((b.symbol(least, most), None),))).binds[0][0].dim
+
+
+def _bounds_of_int(node: Node, x: Node, low: Dim | None, high: Dim | None) -> Cond:
+    value = node.binds[0][0].dim
+    return (TRUE if low is None else value >= low) & (TRUE if high is None else value <= high)
+
+
+int_.teaches = _bounds_of_int
+
+
+@int_.evaluate
+def _(x: Array, low: int | None, high: int | None) -> Array:
+    value = min(x.item(), I64_MAX) if low is None else max(min(x.item(), I64_MAX), low)
+    return np.array(value if high is None else min(value, high), np.int64)
+
+
+def as_i64(value: Expr) -> Expr:
+    return (value.min(I64_MAX) if value.dtype is U64 else value).to(I64)
+
+
+@int_.element
+def _(site: Site, out: Tensor, index: Index, x: Tensor, low: Dim | None, high: Dim | None) -> Expr:
+    value = as_i64(site.read(x, [dim(0)] * len(x.dims)))
+    value = value if low is None else value.max(site.expr(low))
+    return value if high is None else value.min(site.expr(high))
+
+
+def known_size(b: Builder, x: Node, depth: int = SIZE_DEPTH) -> Dim | None:
+    """An integer scalar's value as an expression. Typed integers wrap and sizes do not, so bounds must rule that out."""
+    if not x.dtype.is_integer or any(size != 1 for size in x.dims) or not depth:
+        return None
+    if x.binds and x.binds[0][1] is None:
+        return x.binds[0][0].dim if x.dtype is not U64 or depth == SIZE_DEPTH else None
+    if x.op is constant or x.op is scalar:
+        value = x.operands.get("value")
+        exact = value if isinstance(value, Dim) else dim(value) if isinstance(value, int) else None
+    else:
+        rule = SIZE_ARITHMETIC.get(x.op.name)
+        args = [known_size(b, arg, depth - 1) for arg in x.args] if rule else [None]
+        exact = rule(b, *args) if rule and all(arg is not None for arg in args) else None
+    low, high = x.dtype.limits
+    return exact if exact is not None and b.facts.proves((exact >= low) & (exact <= min(high, I64_MAX))) else None
+
+
+SIZE_ARITHMETIC: dict[str, Any] = {
+    "astype": lambda b, x: x,
+    "reshape": lambda b, x: x,
+    "broadcast_to": lambda b, x: x,
+    "negative": lambda b, x: -x,
+    "add": lambda b, x, y: x + y,
+    "subtract": lambda b, x, y: x - y,
+    "multiply": lambda b, x, y: x * y,
+    "minimum": lambda b, x, y: b.facts.min(x, y),
+    "maximum": lambda b, x, y: b.facts.max(x, y),
+    "floor_divide": lambda b, x, y: b.facts.div(x, y) if y.constant else None,
+    "remainder": lambda b, x, y: b.facts.mod(x, y) if y.constant else None,
+}
+SIZE_COMPARISONS: dict[str, Any] = {
+    "less": lambda b, x, y: x < y,
+    "less_equal": lambda b, x, y: x <= y,
+    "greater": lambda b, x, y: x > y,
+    "greater_equal": lambda b, x, y: x >= y,
+    "equal": lambda b, x, y: equal(x, y),
+    "not_equal": lambda b, x, y: ~equal(x, y),
+}
+LOGIC: dict[str, Any] = {
+    "bitwise_and": lambda b, x, y: x & y,
+    "bitwise_or": lambda b, x, y: x | y,
+    "bitwise_invert": lambda b, x: ~x,
+}
+
+
+def size(b: Builder, value: Value, what: str = "a size") -> Dim:
+    if isinstance(value, Dim):
+        return value
+    if isinstance(value, int) and not isinstance(value, bool):
+        return dim(max(I64_MIN, min(value, I64_MAX)))
+    if isinstance(value, Node) and value.dtype.is_integer and not value.rank:
+        return dim(int_(b, value))
+    raise b.error(f"{what} must be an integer scalar, not {describe(value)}")
+
+
+def sizes(b: Builder, value: Value, what: str = "a shape") -> Shape:
+    if isinstance(value, Node) and value.rank:
+        length = value.dims[0].constant
+        if value.rank > 1 or length is None or length > 64 or not value.dtype.is_integer:
+            raise b.error(f"{what} must be integers of a short, fixed count, not {value.type}")
+        if (known := constant_value(value)) is not None:
+            return sizes(b, known.tolist(), what)
+        return tuple(dim(int_(b, OPS["dynamic_slice"](b, value, [k], [1]))) for k in range(length))
+    return tuple(size(b, item, f"each of {what}") for item in (value if isinstance(value, list | tuple) else [value]))
+
+
+def condition(b: Builder, value: Value) -> Cond | Node:
+    """A truth value: a Cond where it is about sizes, so that it can be learned from, and otherwise a bool scalar."""
+    if isinstance(value, Number):
+        return TRUE if value else FALSE
+    if isinstance(value, Dim | Cond):
+        return value if isinstance(value, Cond) else ~equal(value, 0)
+    node = tensor(b, value, "a condition")
+    if any(size != 1 for size in node.dims):
+        raise b.error(f"a condition must be one value, not {node.type}; use any() or all()")
+    node = adopt(b, OPS["reshape"](b, node, []), BOOL)
+    known = _known_condition(b, node, SIZE_DEPTH)
+    return node if known is None else known
+
+
+def _known_condition(b: Builder, x: Node, depth: int) -> Cond | None:
+    if x.op is scalar:
+        known = condition(b, x.operands["value"])
+        return known if isinstance(known, Cond) else None
+    args: list[Dim | Cond | None] = [None]
+    if rule := SIZE_COMPARISONS.get(x.op.name):
+        args = [known_size(b, arg, SIZE_DEPTH - 1) for arg in x.args]
+    elif depth and (rule := LOGIC.get(x.op.name)):
+        args = [_known_condition(b, arg, depth - 1) for arg in x.args]
+    return rule(b, *args) if rule and all(arg is not None for arg in args) else None
+
+
+def _plain(kind: Any, name: str) -> Any:
+    def check(b: Builder, value: Value, what: str) -> Any:
+        if isinstance(value, Dim | Cond) and value.constant is not None:
+            value = value.constant
+        if not isinstance(value, kind):
+            raise b.error(f"{what} must be {name}, not {describe(value)}")
+        return value
+
+    return check
+
+
+fixed_int = _plain(int, "a fixed integer")
+
+
+def _ints(b: Builder, value: Value, what: str) -> Ints:
+    return tuple(
+        fixed_int(b, item, f"each of {what}") for item in (value if isinstance(value, list | tuple) else [value])
+    )
+
+
+def axis_of(b: Builder, axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise b.error(f"axis {axis} is out of range for a tensor of {rank} ax{'i' if rank == 1 else 'e'}s")
+    return axis % rank
+
+
+def axes_of(b: Builder, axes: Ints | None, rank: int) -> Ints:
+    resolved = tuple(range(rank)) if axes is None else tuple(axis_of(b, axis, rank) for axis in axes)
+    if len(set(resolved)) < len(resolved):
+        raise b.error(f"an axis is repeated in {list(axes or ())}")
+    return resolved
+
+
+def integers(b: Builder, x: Value, what: str) -> Node:
+    node = astype(b, x, I64) if isinstance(x, list | tuple) and not list(leaves(x)) else tensor(b, x, what)
+    if not node.dtype.is_integer:
+        raise b.error(f"{what} must be integers, not {node.type}")
+    return astype(b, node, node.dtype)
+
+
+CONVERSIONS.update(
+    {
+        Node: tensor,
+        Indices: integers,
+        Dim: size,
+        Shape: sizes,
+        Ints: _ints,
+        int: fixed_int,
+        bool: lambda b, value, what: bool(_plain(int, "True or False")(b, value, what)),
+        str: _plain(str, "a string"),
+        DType: _plain(DType, "a dtype"),
+    }
+)
+CONVERSIONS.update({kind | None: convert for kind, convert in CONVERSIONS.items()})

@@ -1,0 +1,158 @@
+"""Applies one pass: copies a graph node by node, and offers each copy to the pass's rules.
+
+What a rule builds is copied in turn, so a pass runs until no rule applies. The copying itself writes each
+requirement out as a `require` statement, simplifies sizes by what is known so far, and shares equal nodes.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from graphlang.dims import Cond, Dim, Substitution, Symbol
+from graphlang.errors import CompileError
+from graphlang.ir.builder import Builder
+from graphlang.ir.graph import Graph
+from graphlang.ir.node import Node, Op, Region, map_leaves
+from graphlang.ir.prune import prune
+from graphlang.ir.types import TensorType
+from graphlang.ops.checks import require
+from graphlang.ops.movement import retype
+
+MAX_CHAIN = 64  # rules applied one to the result of another; a longer chain is taken for a cycle
+
+# A node; a Dim for `int`; a node for each result of a loop or branch, and so none for a check; or None for no match.
+Replacement = Node | Dim | Sequence[Node] | None
+
+
+class Rule(NamedTuple):
+    """`ops` is empty for a rule that is offered every node."""
+
+    name: str
+    ops: tuple[Op, ...]
+    apply: Callable[[Builder, Node], Replacement]
+
+
+def rule(*ops: Op) -> Callable[[Callable[[Builder, Node], Replacement]], Rule]:
+    return lambda apply: Rule(apply.__name__, ops, apply)
+
+
+class Step(NamedTuple):
+    """One application of a rule. `removed` is the copy of `original` that it matched, whose operands are its bindings."""
+
+    pass_name: str
+    rule: str
+    original: Node
+    removed: Node
+    added: list[Node]
+    results: list[Node | Dim]
+
+
+@dataclass
+class Trace:
+    """`successors` maps a node to the one that stands for it afterwards, so that a value can be followed."""
+
+    steps: list[Step] = field(default_factory=list)
+    successors: dict[Node, Node] = field(default_factory=dict)
+
+
+class Rewriter:
+    def __init__(self, name: str, rules: Sequence[Rule], trace: Trace | None, sizes: Mapping[Symbol, Dim]) -> None:
+        self.name, self.rules, self.trace = name, rules, trace
+        self.b = Builder()
+        self.b.trusted = True
+        self.nodes: dict[Node, Node] = {}
+        self.symbols = dict(sizes)
+        self.simplify = Substitution(self.symbols, self.b.facts)
+
+    def graph(self, graph: Graph) -> Graph:
+        body = prune(self.region(graph.body))
+        if self.trace is not None:
+            self.trace.successors |= self.nodes
+        return replace(graph, body=body)
+
+    def size(self, value: Any) -> Any:
+        if self.simplify.facts is not self.b.facts:
+            self.simplify = Substitution(self.symbols, self.b.facts)
+        return self.simplify(value)
+
+    def type(self, type_: TensorType) -> TensorType:
+        dims = tuple(map(self.size, type_.dims))
+        return type_ if dims == type_.dims else replace(type_, dims=dims)
+
+    def operand(self, leaf: Any) -> Any:
+        return (
+            self.nodes.get(leaf, leaf)
+            if isinstance(leaf, Node)
+            else self.size(leaf)
+            if isinstance(leaf, Dim | Cond)
+            else leaf
+        )
+
+    def placeholder(self, node: Node) -> Node:
+        self.nodes[node] = replace(node, type=self.type(node.type))
+        return self.nodes[node]
+
+    def region(self, region: Region) -> Region:
+        with self.b.region(list(map(self.placeholder, region.parameters)), self.size(region.assumes)) as copied:
+            for node in region.nodes:
+                self.visit(node, ())
+            copied.yields = list(map(self.operand, region.yields))
+        return copied
+
+    def visit(self, node: Node, chain: tuple[str, ...]) -> None:
+        b = self.b
+        for requirement in node.requires:
+            b.span = requirement.span
+            require(b, self.size(requirement.cond), requirement.message)
+        new = replace(
+            node,
+            operands=map_leaves(node.operands, self.operand),
+            type=self.type(node.type),
+            requires=(),
+            regions=node.regions if node.op.is_composite else tuple(map(self.region, node.regions)),
+            results=tuple(map(self.placeholder, node.results)),
+        )
+        for candidate in self.rules:
+            if candidate.ops and new.op not in candidate.ops:
+                continue
+            b.span = node.span
+            with b.region() as built, b.operation(new.args):
+                replacement = candidate.apply(b, new)
+            if replacement is not None:
+                return self.replace(node, new, built.nodes, replacement, (*chain, candidate.name))
+        self.redirect(node, b.append(new))
+
+    def replace(
+        self, node: Node, new: Node, built: list[Node], replacement: Replacement, chain: tuple[str, ...]
+    ) -> None:
+        if len(chain) > MAX_CHAIN:
+            raise CompileError(
+                f"these rules never finish: {', '.join(sorted(set(chain[-MAX_CHAIN // 2 :])))}", node.span
+            )
+        results: list[Any] = list(replacement) if isinstance(replacement, Sequence) else [replacement]
+        start = len(self.b.current.nodes)
+        if self.trace is not None:
+            self.trace.steps.append(Step(self.name, chain[-1], node, new, built, results))
+        for added in built:
+            self.visit(added, chain)
+        for old, result in zip(node.results or [node], map(self.operand, results)):
+            if isinstance(result, Node):
+                self.bind(old, [result.dims[axis or 0] for _, axis in old.binds])
+                self.b.span = node.span
+                result = retype(
+                    self.b, result, self.type(old.type).dims, len(self.b.current.nodes) if node.results else start
+                )
+                result.name = result.name or old.name
+                self.nodes[old] = result
+            else:
+                self.bind(old, [result])
+
+    def redirect(self, old: Node, new: Node) -> None:
+        self.nodes[old] = new
+        self.bind(old, [symbol.dim for symbol, _ in new.binds])
+
+    def bind(self, old: Node, values: list[Dim]) -> None:
+        for (symbol, _), value in zip(old.binds, values):
+            if value.atom is not symbol:
+                self.symbols[symbol] = value
+                self.simplify = Substitution(self.symbols, self.b.facts)
