@@ -59,13 +59,10 @@ def compare(rows):
     for position, (name, large) in enumerate(rows):
         ours, *peers = (statistics.median(times[position] for times in rounds[engine]) for engine in ENGINES)
         ratios.append(min(peers) / ours)
-        print(
-            f"| {name} | {'large' if large else 'small'} | {' | '.join(map(show, [ours, *peers]))} | {ratios[-1]:.2f}x |"
-        )
-    mean = statistics.geometric_mean
-    print(
-        f"\nGeometric mean over the faster peer: {mean(ratios):.2f}x (small {mean(ratios[::2]):.2f}x, large {mean(ratios[1::2]):.2f}x)"
-    )
+        cells = [name, "large" if large else "small", *map(show, [ours, *peers]), f"{ratios[-1]:.2f}x"]
+        print(f"| {' | '.join(cells)} |")
+    overall, small, large = map(statistics.geometric_mean, (ratios, ratios[::2], ratios[1::2]))
+    print(f"\nGeometric mean over the faster peer: {overall:.2f}x (small {small:.2f}x, large {large:.2f}x)")
 
 
 def loops():

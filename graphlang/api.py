@@ -123,7 +123,7 @@ def _weights(graph: Graph) -> dict[Weights, Weights]:
 def _fixed_sizes(graph: Graph, fixed: Mapping[str, Any], dims: Mapping[str, int]) -> dict[str, int]:
     scalars = {symbol.name for node in graph.inputs for symbol, _ in node.binds}
     names = [name for name in graph.symbols if name not in scalars]
-    sizes = {}
+    sizes: dict[str, int] = {}
     for name, value in dims.items():
         if name not in names:
             raise InputError(f"there is no dim '{name}'{suggest(name, names)}")
@@ -132,7 +132,7 @@ def _fixed_sizes(graph: Graph, fixed: Mapping[str, Any], dims: Mapping[str, int]
         sizes[name] = int(value)
     for node in graph.inputs:
         if node.name in fixed:
-            array = fixed[node.name]
+            array = fixed[str(node.name)]
             found = [(str(size), actual) for size, actual in zip(node.dims, array.shape) if str(size) in names]
             for name, actual in found + [
                 (symbol.name, min(array.item(), symbol.interval[1])) for symbol, _ in node.binds

@@ -86,9 +86,8 @@ def match_arguments(inputs: Sequence[Input], args: Sequence[Any], named: Mapping
     given = dict(zip(names, args))
     for name in named:
         if name not in names:
-            raise InputError(
-                f"there is no input '{name}'{suggest(name, names) or '; the inputs are ' + (', '.join(names) or 'none')}"
-            )
+            hint = suggest(name, names) or f"; the inputs are {', '.join(names) or 'none'}"
+            raise InputError(f"there is no input '{name}'{hint}")
         if name in given:
             raise InputError(f"input '{name}' is given twice")
     given |= named

@@ -21,9 +21,10 @@ Outputs = dict[str, NDArray[Any]]
 
 @contextmanager
 def _reading(what: str, *faults: type[Exception]) -> Iterator[None]:
+    faults += (OSError, ValueError, EOFError, RecursionError, zipfile.BadZipFile, zlib.error)
     try:
         yield
-    except (OSError, ValueError, EOFError, RecursionError, zipfile.BadZipFile, zlib.error, *faults) as error:
+    except faults as error:
         reason = (
             "it holds pickled objects, which are refused"
             if "pickle" in str(error)
@@ -55,7 +56,7 @@ def read_bundle(path: Path) -> dict[str, Any]:
             return dict(safetensors.numpy.load_file(path))
     with _reading(str(path)):
         if suffix == ".npz":
-            with np.lib.npyio.NpzFile(path) as bundle:
+            with path.open("rb") as file, np.lib.npyio.NpzFile(file) as bundle:
                 return dict(bundle)
         if suffix == ".json" and isinstance(values := json.loads(path.read_bytes()), dict):
             return values

@@ -39,7 +39,10 @@ def _pairs(context: click.Context, option: click.Parameter, texts: tuple[str, ..
 
 
 def _sizes(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, int]:
-    return {name: click.INT.convert(text, option, context) for name, text in _pairs(context, option, texts).items()}
+    try:
+        return {name: int(text) for name, text in _pairs(context, option, texts).items()}
+    except ValueError:
+        raise click.BadParameter("a size must be an integer") from None
 
 
 def _output_path(context: click.Context, option: click.Parameter, path: Path | None) -> Path | None:

@@ -16,7 +16,8 @@ from typing import ClassVar
 
 I64_MIN, I64_MAX = -(2**63), 2**63 - 1
 MAX_DIM = 2**56  # far above any memory, and low enough that sums of dims cannot overflow
-MAX_WEIGHT = 60  # a heavier atom is shown by name, so that nested expressions do not double at each level
+MAX_WEIGHT = 10  # a heavier atom is printed by name, so that nested expressions do not double at each level
+MAX_SPELLED = 150  # where there is no place for definitions, an atom is still spelled out up to this length
 
 Interval = tuple[int, int]
 _serial = itertools.count()
@@ -31,7 +32,9 @@ class Atom:
     symbols: frozenset[Symbol]
     order: tuple[int, int, int]  # an atom comes after everything that it is made of
     interval: Interval
-    weight = 1
+    divisors: frozenset[Dim] = frozenset()  # the symbolic ones, at every depth
+    weight = 1  # of its text, where an abbreviation counts 1
+    length = 1  # of its text with no abbreviations, roughly
     abbreviated = False
 
     @staticmethod
@@ -46,6 +49,9 @@ class Atom:
             atom.interval = _interval(kind, [_in_i64(arg.interval) for arg in args if isinstance(arg, Dim)])
             weight = 1 + sum(arg.weight for arg in args)
             atom.abbreviated = weight > MAX_WEIGHT
+            atom.length = min(1 + len(args) + sum(part.length for part in parts), 2 * MAX_SPELLED)
+            own = [size for size in atom.dims[1:] if kind == "div" and size.constant is None]
+            atom.divisors = frozenset(own).union(*(part.divisors for part in parts))
             atom.weight = 1 if atom.abbreviated else weight
             atom = Atom._interned.setdefault((kind, args), atom)
         return atom.dim
@@ -53,6 +59,10 @@ class Atom:
     @property
     def dim(self) -> Dim:
         return Dim({(self,): 1})
+
+    @property
+    def is_long(self) -> bool:
+        return self.length > MAX_SPELLED
 
     @property
     def dims(self) -> list[Dim]:

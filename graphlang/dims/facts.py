@@ -54,7 +54,7 @@ class Facts:
             return
         self._bounds[last] = (bound, *self._bounds.get(last, ()))
         factor, rest = bound.split(last.dim)
-        if factor.constant and last.kind == ("min" if factor.constant > 0 else "max") and not last.abbreviated:
+        if factor.constant and last.kind == ("min" if factor.constant > 0 else "max") and not last.is_long:
             for arg in last.dims:
                 self._learn(factor * arg + rest)
 
@@ -207,7 +207,7 @@ class Facts:
 def _flatten(kind: str, arg: Dim) -> list[Dim]:
     """The parts of `min(a, b) + c`, as `a + c` and `b + c`, where those cannot overflow."""
     for atom in arg.atoms:
-        if atom.kind == kind and arg.terms.get((atom,)) == 1 and not atom.abbreviated:
+        if atom.kind == kind and arg.terms.get((atom,)) == 1 and not atom.is_long:
             rest = arg - atom.dim
             parts = [part + rest for part in atom.dims]
             if rest == 0 or (rest.constant is not None and all(part.fits_i64 for part in parts)):

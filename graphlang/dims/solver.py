@@ -59,7 +59,7 @@ def refute(cond: Cond, facts: Facts) -> dict[Symbol, int] | Literal["proved", "u
 
 
 def choose(preferred: dict[Symbol, int], wishes: list[Cond]) -> dict[Symbol, int]:
-    """Values that grant each wish that earlier ones allow, and then are as preferred, or at least small and positive."""
+    """Values that grant each wish that earlier ones allow, and are then as preferred, or else small and positive."""
     translate = _ToZ3()
     solver = translate.solver
     small = [(s.dim >= 1) & (s.dim <= limit) for limit in reversed(SMALL_LIMITS) for s in preferred]

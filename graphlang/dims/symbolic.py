@@ -59,7 +59,7 @@ class _ToSympy(Interpreter):
         return sympy.Symbol(symbol.name, integer=True, nonnegative=symbol.interval[0] >= 0 or None)
 
     def compound(self, atom: Atom) -> Any:
-        return sympy.Symbol(self.notation.name(atom), integer=True) if atom.abbreviated else super().compound(atom)
+        return sympy.Symbol(self.notation.name(atom), integer=True) if atom.is_long else super().compound(atom)
 
     def compare(self, kind: str, difference: Dim) -> Any:
         return sympy.Rel(self(difference), 0, kind)

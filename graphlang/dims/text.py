@@ -7,10 +7,11 @@ from graphlang.dims.expr import ZERO, Atom, Cond, Dim, Symbol, all_atoms
 
 
 class Notation:
-    """`name` gives the names of symbols and of abbreviated atoms."""
+    """`name` gives the names of symbols and of abbreviated atoms. Without it, only long atoms go by a name."""
 
     def __init__(self, name: Callable[[Atom], str] | None = None) -> None:
         self.name = name or self._own_name
+        self.is_named: Callable[[Atom], bool] = lambda atom: atom.abbreviated if name else atom.is_long
         self._abbreviations: dict[Atom, str] = {}
 
     def _own_name(self, atom: Atom) -> str:
@@ -18,7 +19,7 @@ class Notation:
             return atom.name
         if atom not in self._abbreviations:
             for part in all_atoms(atom.dim):
-                if part.abbreviated and part not in self._abbreviations:
+                if part.is_long and part not in self._abbreviations:
                     self._abbreviations[part] = f"size_{zlib.crc32(self.definition(part).encode()) % 16**4:04x}"
         return self._abbreviations[atom]
 
@@ -32,25 +33,30 @@ class Notation:
         return f"{atom.kind}({', '.join(args if atom.kind == 'where' else sorted(args))})"
 
     def _atom(self, atom: Atom) -> str:
-        return self.name(atom) if isinstance(atom, Symbol) or atom.abbreviated else self.definition(atom)
+        return self.name(atom) if isinstance(atom, Symbol) or self.is_named(atom) else self.definition(atom)
+
+    def _is_infix(self, atom: Atom) -> bool:
+        return atom.kind == "div" and not self.is_named(atom)
 
     def _division(self, atom: Atom, sign: str) -> str:
         return f" {sign} ".join(self.operand(arg) for arg in atom.dims)
 
     def operand(self, value: Dim | Cond) -> str:
         """Text that is safe beside any operator."""
-        simple = isinstance(value, Dim) and ((value.atom and not _is_infix(value.atom)) or (value.constant or -1) > 0)
+        simple = isinstance(value, Dim) and (
+            (value.atom and not self._is_infix(value.atom)) or (value.constant or -1) > 0
+        )
         return self.show(value) if simple or value == 0 else f"({self.show(value)})"
 
     def _sum(self, value: Dim) -> str:
         terms: list[tuple[int, list[tuple[str, bool]]]] = []  # a factor, and parts that may need brackets
         for atom in reversed(value.atoms):
-            if _is_infix(atom) and (times := _remainders(value, atom)):
+            if self._is_infix(atom) and (times := _remainders(value, atom)):
                 top, bottom = atom.dims
                 value -= (top - bottom * atom.dim) * times
                 terms.append((times, [(self._division(atom, "%"), True)]))
         for monomial, factor in (value - value.offset).terms.items():
-            terms.append((factor, sorted((self._atom(atom), _is_infix(atom)) for atom in monomial)))
+            terms.append((factor, sorted((self._atom(atom), self._is_infix(atom)) for atom in monomial)))
         signed = []
         for factor, parts in terms:
             bare = len(parts) == 1 and abs(factor) == 1
@@ -84,7 +90,7 @@ class Notation:
         return self._comparison(*forms[0 if rising else 1])
 
     def _comparison(self, difference: Dim, sign: str) -> str:
-        if any(_is_infix(atom) and _remainders(difference, atom) for atom in difference.atoms):
+        if any(self._is_infix(atom) and _remainders(difference, atom) for atom in difference.atoms):
             left = difference - difference.offset
         else:
             left = sum((Dim({m: factor}) for m, factor in difference.terms.items() if m and factor > 0), ZERO)
@@ -93,10 +99,6 @@ class Notation:
 
 def _plain(text: str) -> tuple[int, bool, str]:
     return text.count("-"), text[0].isdigit(), text
-
-
-def _is_infix(atom: Atom) -> bool:
-    return atom.kind == "div" and not atom.abbreviated
 
 
 def _remainders(value: Dim, quotient: Atom) -> int:

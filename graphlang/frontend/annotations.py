@@ -9,8 +9,9 @@ from graphlang.ir.builder import Builder
 from graphlang.ir.node import Node, map_leaves
 from graphlang.ir.types import TensorType, promote
 from graphlang.ops.movement import retype
+from graphlang.ops.sizes import size
 from graphlang.ops.table import Value
-from graphlang.ops.values import adopt, astype, size, tensor, type_of
+from graphlang.ops.values import adopt, astype, tensor, type_of
 from graphlang_grammar import Syntax
 from graphlang_runtime.dtypes import DTYPES, DType
 

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from functools import reduce
 
-from graphlang.dims import Cond, Dim, all_atoms, dim, equal, every
+from graphlang.dims import Cond, Dim, dim, equal, every
 from graphlang.errors import CompileError, suggest
 from graphlang.ir.builder import Builder
 from graphlang.ir.node import Node
@@ -14,8 +14,9 @@ from graphlang.ops import OPS
 from graphlang.ops import elementwise as each
 from graphlang.ops.control import branch
 from graphlang.ops.indexing import get_item
+from graphlang.ops.sizes import condition, known_size
 from graphlang.ops.table import Value
-from graphlang.ops.values import Number, astype, condition, known_size, tensor, type_of
+from graphlang.ops.values import Number, astype, tensor, type_of
 from graphlang_grammar import Syntax
 from graphlang_runtime.dtypes import BOOL, DTYPES, DType
 
@@ -223,4 +224,4 @@ def _gather_variadic(b: Builder, name: str, args: list[Value], is_method: bool) 
 
 
 def _divides_by_a_symbol(cond: Cond) -> bool:
-    return any(atom.kind == "div" and atom.dims[1].constant is None for atom in all_atoms(cond))
+    return any(atom.divisors for atom in cond.atoms)

@@ -11,8 +11,9 @@ from graphlang.ops import OPS
 from graphlang.ops.control import Values, branch, for_loop, while_loop
 from graphlang.ops.indexing import get_item, require_same_kind, set_item
 from graphlang.ops.movement import stretch
+from graphlang.ops.sizes import size
 from graphlang.ops.table import Definition, Value
-from graphlang.ops.values import astype, describe, size, tensor
+from graphlang.ops.values import astype, describe, tensor
 from graphlang_grammar import Syntax
 from graphlang_runtime.dtypes import BOOL
 
@@ -138,7 +139,7 @@ class Body(Annotations):
             return self.nested(block, {**carried, counter: start + step * trip}).names
 
         initial = {name: value for name, value in self.carried(block).items() if name != counter}
-        count, plain = self.b.facts.ceil_div(stop - start, step), (start, step) == (0, 1)
+        count, plain = self.b.facts.ceil_div(stop - start, step), (start, step) == (ZERO, ONE)
         results = for_loop(self.b, dim(count), initial, body, counter if plain else f"{counter}_trip")
         self.finish(syntax, results, "is set only inside a loop; give it a value before the loop")
         self.names[counter] = CompileError(f"'{counter}' is a loop's counter, and ends with the loop")

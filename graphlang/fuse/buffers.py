@@ -1,5 +1,6 @@
 """Turns lazy tensors into kernels, and decides which buffers may be overwritten."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
@@ -11,7 +12,7 @@ from graphlang.fuse.tensors import Scope, Tensor
 from graphlang.ir.node import OUT_OF_MEMORY
 from graphlang.ops.movement import copy, flatten, reshape
 from graphlang_runtime import program as p
-from graphlang_runtime.expr import Expr, load, var, walk
+from graphlang_runtime.expr import Expr, load, substitute, var, walk
 
 T = TypeVar("T")
 
@@ -73,8 +74,30 @@ class Buffers:
 
         return self.fused(scope, build, tensor, on_trial)
 
+    def tabulate(self, kernel: p.Kernel, scope: Scope) -> Expr:
+        """The kernel's value, reading from tables the indices that it would work out anew for every row."""
+        if len(kernel.counters) < 2:
+            return kernel.store.value
+        *rows, column = kernel.counters
+
+        def is_repeated(e: Expr) -> bool:
+            return e.reads_memory and e.op != "load" and column in e.free and not e.free.intersection(rows)
+
+        always = walk([kernel.store.value], lambda e: e.args[:1] if e.op in ("when", "reduce") else e.args)
+        indices = [e.args[1] for e in always if e.op == "load" and e.free.intersection(rows)]
+        terms = walk(indices, lambda e: e.args if e.op in ("add", "sub") and not is_repeated(e) else ())
+        tables = {}
+        for term in filter(is_repeated, terms):
+            length = math.prod((extent.min(1).max(0) for extent in kernel.extents[:-1]), start=kernel.extents[-1])
+            table = p.Array(var("table"), term.dtype, (length.max(0),))
+            scope.block.append(p.Allocate(table, self.failure(Failure(f"{OUT_OF_MEMORY} {{}} indices", None))))
+            scope.block.append(p.Kernel((column,), (length,), p.Store(table.buffer, column, term), kernel.origins))
+            self.homes[table.buffer] = scope
+            tables[term] = load(term.dtype, table.buffer, column)
+        return substitute([kernel.store.value], tables)[0]
+
     def emit(self, kernel: p.Kernel, buffer: Expr, scope: Scope) -> None:
-        store = replace(kernel.store, address=buffer)
+        store = replace(kernel.store, address=buffer, value=self.tabulate(kernel, scope))
         value, old = store.value, load(store.value.dtype, buffer, store.index)
         if value.op == "when" and old in value.args[1:]:  # what stays as it is need not be read or written
             cond, then, otherwise = value.args
@@ -87,17 +110,19 @@ class Buffers:
     def write(self, tensor: Tensor, scope: Scope, needed: Sequence[Tensor] | None = None) -> Expr:
         """A buffer of its own with the tensor in it. Given what is still `needed`, it may be one that is done with."""
         kernel = self.kernel(tensor, scope)
-        for source in tensor.closure()[1:] if needed is not None else ():
-            fits = source.dtype is tensor.dtype and product(source.dims) == product(tensor.dims)
-            if (buffer := source.buffer) and fits and self.is_writable(buffer) and _reads_in_step(kernel, buffer):
-                if not any(t is not tensor and t.reads(buffer, [tensor]) for t in self.live(needed or ())):
-                    break
-        else:
+        spare = (t.buffer for t in tensor.closure() if needed is not None and self.can_reuse(t, tensor, kernel, needed))
+        if not (buffer := next(spare, None)):
             buffer = var(tensor.node.name or "buffer")
             self.allocate(tensor, buffer, scope)
-        assert buffer
         self.emit(kernel, buffer, scope)
         return buffer
+
+    def can_reuse(self, source: Tensor, tensor: Tensor, kernel: p.Kernel, needed: Sequence[Tensor]) -> bool:
+        if source is tensor or source.buffer is None or not self.is_writable(source.buffer):
+            return False
+        fits = source.dtype is tensor.dtype and product(source.dims) == product(tensor.dims)
+        readers = (other for other in self.live(needed) if other is not tensor and other.reads(source.buffer, [tensor]))
+        return fits and _reads_in_step(kernel, source.buffer) and not any(readers)
 
     def store(self, tensor: Tensor, needed: Sequence[Tensor] | None = None) -> Expr:
         """Puts a tensor in memory where it was defined, which may be outside the loop being written."""
@@ -142,14 +167,14 @@ class Buffers:
         return buffer
 
     def single(self, tensor: Tensor) -> Expr:
-        """The one element of a tensor, in a new variable unless it is a constant."""
+        """The one element of a tensor, as a variable or a constant."""
         return self.let(
             tensor.node.name or "scalar",
             self.fused(self.scope, lambda site: site.read(tensor, [ZERO] * len(tensor.dims)), tensor),
         )
 
     def let(self, name: str, value: Expr) -> Expr:
-        return value if value.op == "const" else self.variable(name, value)
+        return value if value.op in ("const", "var") else self.variable(name, value)
 
     def variable(self, name: str, value: Expr) -> Expr:
         target = var(name, value.dtype)

@@ -13,9 +13,10 @@ from graphlang.fuse.tensors import Scope, Tensor
 from graphlang.ir.node import FOR, Node, map_leaves
 from graphlang.ops.checks import check_range
 from graphlang.ops.movement import put
+from graphlang.ops.sizes import as_i64
 from graphlang.ops.slicing import dynamic_update_slice
 from graphlang.ops.table import Definition
-from graphlang.ops.values import as_i64, constant
+from graphlang.ops.values import constant
 from graphlang.ops.weights import load
 from graphlang_runtime.dtypes import BOOL
 from graphlang_runtime.expr import Expr, const, when
@@ -114,7 +115,9 @@ class Trip:
         """Whether a check in the body fails. Each is made only if those before it passed, as it may rely on them."""
         flags = []
         for node in self.body.nodes:
-            flags += [self.site.overflows(self.size(size)) for size in node.sizes]
+            flags += [
+                self.site.overflows(self.size(size)) for size in node.sizes if size not in self.owner.scope.checked
+            ]
             if node.op.is_check:
                 operands = map_leaves(node.operands, self.operand)
                 flags.append(check_fails(self.site, node, operands))

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from graphlang.dims import Atom, Cond, Dim, Facts, Symbol, all_atoms, equal, every, product
+from graphlang.dims import Cond, Dim, Facts, Symbol, all_atoms, equal, every, product
 from graphlang.errors import Failure, GraphError, InputError, RunError, verbatim
 from graphlang.fuse import maps
 from graphlang.fuse.buffers import Buffers
@@ -18,13 +18,14 @@ from graphlang.ir.node import FOR, IF, OVERFLOW, WHILE, Node, Region, Requiremen
 from graphlang.ir.prune import prune
 from graphlang.ops import checks
 from graphlang.ops.movement import copy, flatten, put, reshape, unflatten
+from graphlang.ops.sizes import as_i64
 from graphlang.ops.slicing import clamp_starts, dynamic_update_slice
 from graphlang.ops.table import Definition
-from graphlang.ops.values import as_i64, constant
+from graphlang.ops.values import constant
 from graphlang.ops.weights import load as load_weights
 from graphlang_runtime import program as p
 from graphlang_runtime.dtypes import I64
-from graphlang_runtime.expr import Expr, const, load, var
+from graphlang_runtime.expr import Expr, const, load, var, when
 
 MAX_FUSED = 48  # nodes in one kernel, which bounds its compile time and the depth of our recursion
 
@@ -54,11 +55,10 @@ def _shared(region: Region) -> set[Node]:
 
 class _Writer(Buffers):
     def __init__(self, graph: Graph) -> None:
-        super().__init__(Scope(graph.body, None, Facts(), ChainMap()))
+        super().__init__(Scope(graph.body, None, Facts(), ChainMap(), ChainMap(), ChainMap()))
         self.top = self.scope
         self.tensors: dict[Node, Tensor] = {}
         self.constants: list[tuple[p.Array, Any]] = []
-        self.no_overflow: ChainMap[Dim | Cond, None] = ChainMap()
 
     def program(self, graph: Graph, donated: list[int]) -> Fused:
         scope, entry, inputs = self.scope, graph.entry, []
@@ -89,13 +89,10 @@ class _Writer(Buffers):
 
     @contextmanager
     def inside(self, region: Region, is_loop: bool = False) -> Iterator[Scope]:
-        outer, checked = self.scope, self.no_overflow
-        self.scope = Scope(
-            region, outer, outer.facts.assume(region.assumes), outer.variables.new_child(), is_loop=is_loop
-        )
-        self.no_overflow = checked.new_child()
+        outer = self.scope
+        self.scope = outer.child(region, is_loop)
         yield self.scope
-        self.scope, self.no_overflow = outer, checked
+        self.scope = outer
 
     def region(self, region: Region) -> list[Tensor]:
         scope, shared = self.scope, _shared(region)
@@ -127,21 +124,19 @@ class _Writer(Buffers):
 
     def require(self, requirement: Requirement, kind: type[GraphError] = RunError) -> None:
         failure, shown = requirement.failure(kind)
-        self.fail_if(~self.size(requirement.cond), failure, [self.size(symbol.dim) for symbol in shown])
+        self.fail_if(self.size(~requirement.cond), failure, [self.size(symbol.dim) for symbol in shown])
 
     def check_sizes(self, sizes: Sequence[Dim | Cond], span: Any) -> None:
         """Fails on overflow, and computes each long expression once."""
-        variables = self.scope.variables
+        scope = self.scope
         for size in sizes:
-            if size not in self.no_overflow:
-                self.no_overflow[size] = None
-                long: list[Atom] = [
-                    a for a in all_atoms(size, lambda a: a not in variables) if a.abbreviated and a not in variables
-                ]
-                for part in [*(atom.dim for atom in long), size]:
-                    self.fail_if(Nest(self.scope).root.overflows(part), Failure(OVERFLOW, span))
-                    if long:
-                        variables[long.pop(0)] = self.let("size", self.size(part))
+            if size not in scope.checked:
+                scope.checked[size] = None
+                for atom in all_atoms(size, lambda atom: atom not in scope.variables):
+                    if atom.abbreviated and atom not in scope.variables:
+                        scope.overflows[atom] = self.let("overflow", Nest(scope).root.overflows(atom.dim))
+                        scope.variables[atom] = self.let("size", self.size(atom.dim))
+                self.fail_if(Nest(scope).root.overflows(size), Failure(OVERFLOW, span))
 
     def define(self, node: Node, **content: Any) -> Tensor:
         self.tensors[node] = Tensor(node, node.dims, self.scope, **content)
@@ -239,7 +234,11 @@ class _Writer(Buffers):
             def fails(inner: Site, index: Index) -> Expr:
                 return maps.Trip(loop, outer, whole, inner, index[0]).fails()
 
-            return site.reduce((loop.operands["count"],), fails, NEVER, Expr.__or__)
+            count = loop.operands["count"]
+            found = site.reduce((count,), fails, NEVER, Expr.__or__)
+            if count == 1 or found.op != "reduce" or found.attr[0] in found.args[1].free:
+                return found
+            return when(site.expr(count > 0), found.args[1], NEVER)  # every trip gives the same answer
 
         try:
             for stack in stacks:
@@ -249,9 +248,7 @@ class _Writer(Buffers):
         except StoreFirst:  # the body needs a temporary
             return False
         if failed.value != 0:
-            self.rerun_checks(
-                loop, self.let("failed", failed), list(outer.values()) + [self.tensors[n] for n in loop.args]
-            )
+            self.rerun_checks(loop, self.let("failed", failed))
         starts = [self.tensors[node] for node in loop.operands["initial"]]
         for k, (result, slab, stack, start) in enumerate(zip(loop.results, slabs, stacks, starts)):
             covers = every(equal(a, b) for a, b in zip(stack.dims, start.dims)) & equal(slab.starts[slab.axis], 0)
@@ -263,7 +260,7 @@ class _Writer(Buffers):
                 self.define(result, buffer=self.write_window(start, stack, slab.starts, needed, slab.axis, slab.step))
         return True
 
-    def rerun_checks(self, loop: Node, failed: Expr, needed: list[Tensor]) -> None:
+    def rerun_checks(self, loop: Node, failed: Expr) -> None:
         """If any trip of a map fails, runs its checks in order, to report the first."""
         (body,) = loop.regions
         only_checks = prune(Region(body.parameters[:1], body.nodes, [], body.assumes))
@@ -329,7 +326,8 @@ class _Writer(Buffers):
         """Ends a body: moves all results to their places as if at once. `sizes` are (variable, result, axis)."""
         singles = [k for k, target in enumerate(targets) if _is_single(target)]
         moves = [(places[k], self.single(results[k])) for k in singles]
-        moves += [(size, self.let("size", self.size(results[k].dims[axis]))) for size, k, axis in sizes]
+        moves += [(size, self.size(results[k].dims[axis])) for size, k, axis in sizes]
+        moves = [(place, self.variable("next", value) if len(moves) > 1 else value) for place, value in moves]
         arrays = [k for k in range(len(targets)) if k not in singles]
         sources = {k: self.own(results[k], [results[later] for later in arrays if later > k]) for k in arrays}
         for k in arrays:

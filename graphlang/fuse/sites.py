@@ -10,7 +10,7 @@ from collections import ChainMap, Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from graphlang.dims import I64_MAX, I64_MIN, MAX_DIM, TRUE, ZERO, Atom, Cond, Dim, Symbol
+from graphlang.dims import I64_MAX, I64_MIN, MAX_DIM, TRUE, ZERO, Atom, Cond, Dim, Facts, Symbol, dim
 from graphlang.fuse.sizes import Overflow, Sizes
 from graphlang.fuse.tensors import Scope, Tensor
 from graphlang.ops.movement import flatten
@@ -90,7 +90,7 @@ class Site:
         self, nest: Nest, parent: Site | None, assumes: Cond, kind: str = "guard", counter: Expr | None = None
     ) -> None:
         self.nest, self.parent, self.kind, self.counter = nest, parent, kind, counter
-        self.facts = (parent or nest.scope).facts.assume(assumes)
+        self.facts: Facts = (parent or nest.scope).facts.assume(assumes)
         self.sizes = Sizes(ChainMap({}, nest.symbols, *nest.scope.variables.maps), self.facts, nest.polynomials)
         self.elements: ChainMap[tuple[Tensor, Index], Expr] = parent.elements.new_child() if parent else ChainMap()
         self.position: Dim = ZERO  # in a map's body, the trip
@@ -100,13 +100,13 @@ class Site:
         return result
 
     def overflows(self, value: Dim | Cond) -> Expr:
-        flag: Expr = Overflow(self.sizes, self.nest.scope.variables)(value)
+        flag: Expr = Overflow(self.sizes, self.nest.scope.overflows)(value)
         return flag
 
     def symbol(self, value: Expr, like: Symbol) -> Dim:
         """An i64 that was read from data, as a size."""
         if value.value is not None:
-            return ZERO + value.value
+            return dim(value.value)
         if value in self.nest.polynomials:
             return self.nest.polynomials[value]
         if value not in self.nest.data:
@@ -116,7 +116,7 @@ class Site:
 
     def loops(self, extents: Sequence[Dim], kind: str) -> tuple[Site, Index, list[tuple[Symbol, Dim]]]:
         """The inside of a nest of loops, its index, and each counter with its extent."""
-        site, index, loops = self, [], []
+        site, index, loops = self, list[Dim](), list[tuple[Symbol, Dim]]()
         for extent in extents:
             if extent == 1:
                 index.append(ZERO)

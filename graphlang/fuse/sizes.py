@@ -1,6 +1,6 @@
 """Size expressions as kernel IR."""
 
-from collections.abc import Container, MutableMapping
+from collections.abc import Mapping, MutableMapping
 from functools import reduce
 from typing import Any
 
@@ -66,15 +66,15 @@ class Sizes(Interpreter):
 
 
 class Overflow(Interpreter):
-    """Whether computing an expression overflows. Atoms in `checked` are known not to."""
+    """Whether computing an expression overflows. `known` has the answer for some atoms."""
 
-    def __init__(self, sizes: Sizes, checked: Container[Atom]) -> None:
+    def __init__(self, sizes: Sizes, known: Mapping[Atom, Expr]) -> None:
         super().__init__()
-        self.sizes, self.checked = sizes, checked
+        self.sizes, self.known = sizes, known
 
     def atom(self, atom: Atom) -> Expr:
         if atom not in self.values:
-            self.values[atom] = NEVER if isinstance(atom, Symbol) or atom in self.checked else self.compound(atom)
+            self.values[atom] = NEVER if isinstance(atom, Symbol) else self.known.get(atom) or self.compound(atom)
         flag: Expr = self.values[atom]
         return flag
 
@@ -85,9 +85,10 @@ class Overflow(Interpreter):
             for part in [*map(self.sizes.atom, monomial), const(abs(factor))]:
                 flag |= NEVER if 1 in (term.value, part.value) else overflows("mul", term, part)
                 term *= part
-            flag |= (
-                const(True, BOOL) if abs(factor) >= 2**63 else overflows("add" if factor > 0 else "sub", total, term)
-            )
+            if abs(factor) >= 2**63:
+                return const(True, BOOL)
+            if total.value != 0 or factor < 0:
+                flag |= overflows("add" if factor > 0 else "sub", total, term)
             total = total + term if factor > 0 else total - term
         return flag
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from graphlang.dims import Atom, Dim, Facts, Symbol
+from graphlang.dims import Atom, Cond, Dim, Facts, Symbol
 from graphlang.ir.node import Node, Region
 from graphlang_runtime.dtypes import DType
 from graphlang_runtime.expr import Expr
@@ -25,10 +25,16 @@ class Scope:
     parent: Scope | None
     facts: Facts
     variables: ChainMap[Atom, Expr]
+    overflows: ChainMap[Atom, Expr]  # for each compound atom among the variables, whether computing it overflowed
+    checked: ChainMap[Dim | Cond, None]  # sizes known not to overflow
     block: Block = field(default_factory=Block)
     is_loop: bool = False
     counter: Symbol | None = None
     pending: dict[Node, Tensor] = field(default_factory=dict)
+
+    def child(self, region: Region, is_loop: bool) -> Scope:
+        known = self.variables.new_child(), self.overflows.new_child(), self.checked.new_child()
+        return Scope(region, self, self.facts.assume(region.assumes), *known, is_loop=is_loop)
 
 
 @dataclass(eq=False)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from graphlang.dims import FALSE, TRUE, Cond, Dim, Facts, Symbol, all_atoms, equal
+from graphlang.dims import FALSE, TRUE, Cond, Dim, Facts, Symbol, equal
 from graphlang.errors import CompileError
 from graphlang.ir.node import PARAMETER, Node, Op, Region, Requirement, leaves, map_leaves
 from graphlang.ir.types import MAX_RANK, TensorType
@@ -104,10 +104,9 @@ class Builder:
         return Node(op, operands, type_, self.span, self.pending)
 
     def require_divisors(self, size: Dim | Cond) -> None:
-        if any(atom.kind != "symbol" for atom in size.atoms):
-            for atom in all_atoms(size, lambda atom: not atom.abbreviated):
-                if atom.kind == "div" and atom.dims[1].constant is None:
-                    self.require(~equal(atom.dims[1], 0), "division by zero in a size")
+        divisors = {divisor for atom in size.atoms for divisor in atom.divisors}
+        for divisor in sorted(divisors, key=lambda divisor: [atom.order for atom in divisor.atoms]):
+            self.require(~equal(divisor, 0), "division by zero in a size")
 
     def add(self, op: Op, type_: TensorType, /, **operands: Any) -> Node:
         return self.append(self.make(op, type_, **operands))

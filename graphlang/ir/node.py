@@ -13,7 +13,6 @@ from graphlang.ir.types import TensorType
 from graphlang_grammar import Span
 from graphlang_runtime.dtypes import BOOL, DType
 
-
 OVERFLOW = "a size here does not fit in 64 bits"
 OUT_OF_MEMORY = "there is not enough memory for"
 

@@ -1,6 +1,7 @@
 """The op table, by family. Importing the package fills `OPS`; `library.graph` is read by the front end."""
 
 from graphlang.ops import (  # noqa: F401
+    arguments,
     assembly,
     checks,
     elementwise,
@@ -10,6 +11,7 @@ from graphlang.ops import (  # noqa: F401
     movement,
     ordering,
     reductions,
+    sizes,
     slicing,
     values,
     weights,

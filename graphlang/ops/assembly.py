@@ -4,6 +4,7 @@ from graphlang.dims import ONE, ZERO, Dim, dim, equal
 from graphlang.ir.builder import Builder
 from graphlang.ir.node import Node, leaves
 from graphlang.ops import elementwise as each
+from graphlang.ops.arguments import axes_of, axis_of, integers
 from graphlang.ops.checks import check_range
 from graphlang.ops.gathers import take
 from graphlang.ops.indexing import get_item
@@ -22,9 +23,10 @@ from graphlang.ops.movement import (
 )
 from graphlang.ops.ordering import cumsum, searchsorted
 from graphlang.ops.reductions import sum_
+from graphlang.ops.sizes import int_, size, sizes
 from graphlang.ops.slicing import dynamic_slice, stride
 from graphlang.ops.table import Ints, Shape, Value, composite, macro
-from graphlang.ops.values import astype, axes_of, axis_of, int_, integers, size, sizes, type_of
+from graphlang.ops.values import astype, type_of
 from graphlang_runtime.dtypes import I64
 
 MAX_PARTS = 4096

@@ -6,8 +6,10 @@ from graphlang.dims import FALSE, TRUE, Cond, Dim
 from graphlang.errors import Failure, verbatim
 from graphlang.ir.builder import Builder
 from graphlang.ir.node import NO_VALUE, Node
+from graphlang.ops.arguments import Indices
+from graphlang.ops.sizes import condition
 from graphlang.ops.table import Array, Value, primitive
-from graphlang.ops.values import Indices, condition, constant_value
+from graphlang.ops.values import constant_value
 
 
 @primitive

@@ -14,21 +14,9 @@ from graphlang.ir.node import Node
 from graphlang.ir.types import TensorType, from_stand_in, promote, stand_ins
 from graphlang.ops.checks import check_range
 from graphlang.ops.movement import broadcast, zeros_like
+from graphlang.ops.sizes import LOGIC, SIZE_ARITHMETIC, SIZE_COMPARISONS, condition
 from graphlang.ops.table import OPS, Array, Definition, Index, Site, Tensor, Value, alias, composite, macro, primitive
-from graphlang.ops.values import (
-    LOGIC,
-    SIZE_ARITHMETIC,
-    SIZE_COMPARISONS,
-    Number,
-    adopt,
-    astype,
-    cast_array,
-    condition,
-    describe,
-    tensor,
-    type_of,
-    unify,
-)
+from graphlang.ops.values import Number, adopt, astype, cast_array, describe, tensor, type_of, unify
 from graphlang_runtime.dtypes import BOOL, C64, C128, F32, F64, I64, U64, DType
 from graphlang_runtime.expr import Expr, intrinsic, select, when
 from graphlang_runtime.numerics import arithmetic as k

@@ -10,11 +10,13 @@ from graphlang.ir.builder import Builder
 from graphlang.ir.node import Node
 from graphlang.ir.types import TensorType
 from graphlang.ops import elementwise as each
+from graphlang.ops.arguments import Indices, axes_of, axis_of, integers
 from graphlang.ops.checks import check_range
 from graphlang.ops.movement import broadcast, iota, put, ravel, require_sizes, reshape, show, stack, stretch, with_dim
-from graphlang.ops.table import OPS, Array, Ints, Shape, Value, composite, primitive
+from graphlang.ops.sizes import size as as_size
 from graphlang.ops.slicing import dynamic_slice
-from graphlang.ops.values import Indices, astype, axes_of, axis_of, cast_array, describe, integers, size
+from graphlang.ops.table import OPS, Array, Ints, Shape, Value, composite, primitive
+from graphlang.ops.values import astype, cast_array, describe
 from graphlang_runtime.dtypes import I64, from_numpy
 
 
@@ -164,7 +166,7 @@ def _share_batch(b: Builder, x: Node, ids: Node, batch_dims: int, limit: int) ->
 
 @composite
 def take(b: Builder, x: Node, ids: Indices, axis: int | None = None, mode: str = "raise", batch_dims: int = 0) -> Node:
-    """Entries along an axis. An index out of range is an error (`raise`), or is clipped (`clip`) or wrapped (`wrap`)."""
+    """Entries along an axis. An index out of range is an error, unless `mode` is "clip" or "wrap"."""
     batch_dims += ids.rank if batch_dims < 0 else 0
     if axis is None:
         x, axis = (x, batch_dims) if batch_dims else (ravel(b, x), 0)
@@ -244,7 +246,7 @@ def scatter(b: Builder, x: Node, updates: Node, starts: Value, combine: str | No
     """
     if not isinstance(starts, list | tuple) or not len(starts) == x.rank == updates.rank - 1:
         raise b.error(f"scatter into {x.type} needs {x.rank} starts, and updates of rank {x.rank + 1}")
-    starts = tuple(start if isinstance(start, Node) and start.rank else size(b, start) for start in starts)
+    starts = tuple(start if isinstance(start, Node) and start.rank else as_size(b, start) for start in starts)
     for start in starts:
         if isinstance(start, Node):
             if start.rank != 1 or not start.dtype.is_integer:

@@ -9,14 +9,13 @@ from graphlang.dims import ONE, ZERO, Cond, Dim, product
 from graphlang.ir.builder import Builder
 from graphlang.ir.node import Node, leaves
 from graphlang.ops import elementwise as each
-from graphlang.ops.gathers import align, index, index_arrays, positions, scatter, take
+from graphlang.ops.arguments import integers
+from graphlang.ops.gathers import align, index, positions, scatter, take
 from graphlang.ops.movement import (
     assigned,
-    broadcast_to,
     expand_dims,
     iota,
     moveaxis,
-    put,
     ravel,
     reshape,
     show,
@@ -24,6 +23,7 @@ from graphlang.ops.movement import (
     with_dim,
 )
 from graphlang.ops.ordering import nonzero
+from graphlang.ops.sizes import known_size, size
 from graphlang.ops.slicing import (
     Range,
     dynamic_update_slice,
@@ -33,8 +33,8 @@ from graphlang.ops.slicing import (
     stride,
     strided_slice,
 )
-from graphlang.ops.table import Definition, Ints, Value, composite
-from graphlang.ops.values import adopt, astype, axis_of, constant_value, integers, known_size, size, tensor, type_of
+from graphlang.ops.table import Definition, Value, composite
+from graphlang.ops.values import adopt, astype, constant_value, tensor
 from graphlang_runtime.dtypes import BOOL, F16, DType
 
 WHOLE = slice(None, None, ONE)
@@ -146,7 +146,8 @@ def get_item(b: Builder, x: Node, items: Sequence[Value]) -> Node:
 
 def require_same_kind(b: Builder, result: DType, target: DType) -> None:
     """NumPy's rule for an update in place."""
-    if not np.can_cast(*((F16 if dtype.is_half else dtype).numpy for dtype in (result, target)), "same_kind"):
+    source, wanted = ((F16 if dtype.is_half else dtype).numpy for dtype in (result, target))
+    if not np.can_cast(source, wanted, "same_kind"):
         raise b.error(f"the result is {result}, which cannot be stored in place in {target}; use astype")
 
 

@@ -31,7 +31,7 @@ def band_part(b: Builder, x: Node, lower: Dim, upper: Dim, transpose: bool = Fal
 @band_part.evaluate
 def _(x: Array, lower: int, upper: int, transpose: bool, fill: Array) -> Array:
     i, j = np.indices(x.shape[-2:], sparse=True)
-    band = np.where(((lower < 0) | (i - j <= lower)) & ((upper < 0) | (j - i <= upper)), x, fill)
+    band: Array = np.where(((lower < 0) | (i - j <= lower)) & ((upper < 0) | (j - i <= upper)), x, fill)
     return band.swapaxes(-1, -2) if transpose else band
 
 

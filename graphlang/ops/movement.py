@@ -10,8 +10,10 @@ from graphlang.dims import ONE, ZERO, Dim, Facts, dim, equal, every, product
 from graphlang.ir.builder import Builder
 from graphlang.ir.node import Node
 from graphlang.ir.types import TensorType
-from graphlang.ops.table import OPS, Array, Index, Ints, Shape, Site, Tensor, Value, alias, macro, primitive
-from graphlang.ops.values import adopt, astype, axes_of, axis_of, describe, size, tensor, type_of, unify
+from graphlang.ops.arguments import axes_of, axis_of
+from graphlang.ops.sizes import size
+from graphlang.ops.table import OPS, Index, Ints, Shape, Site, Tensor, Value, alias, macro, primitive
+from graphlang.ops.values import adopt, astype, describe, tensor, type_of, unify
 from graphlang_runtime.dtypes import F64, I64, DType
 from graphlang_runtime.expr import Expr
 

@@ -9,10 +9,11 @@ from graphlang.ir.builder import Builder
 from graphlang.ir.node import Node
 from graphlang.ir.types import TensorType
 from graphlang.ops import elementwise as each
+from graphlang.ops.arguments import axis_of
 from graphlang.ops.movement import ravel, require_sizes
 from graphlang.ops.reductions import accumulator, count_true
 from graphlang.ops.table import Array, Definition, Value, macro, primitive
-from graphlang.ops.values import array, astype, axis_of, round_like, unify
+from graphlang.ops.values import array, astype, round_like, unify
 from graphlang_runtime.dtypes import BOOL, F32, I64, DType
 
 

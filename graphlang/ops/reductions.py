@@ -11,7 +11,9 @@ from graphlang.ir.builder import Builder
 from graphlang.ir.node import Node
 from graphlang.ir.types import TensorType
 from graphlang.ops import elementwise as each
+from graphlang.ops.arguments import axes_of, axis_of
 from graphlang.ops.movement import iota, put, ravel, reshape
+from graphlang.ops.sizes import int_
 from graphlang.ops.table import (
     CONVERSIONS,
     OPS,
@@ -27,7 +29,7 @@ from graphlang.ops.table import (
     macro,
     primitive,
 )
-from graphlang.ops.values import astype, axes_of, axis_of, int_, round_like, tensor, type_of
+from graphlang.ops.values import astype, round_like, tensor, type_of
 from graphlang_runtime.dtypes import BOOL, F32, I64, U64, DType, from_numpy
 from graphlang_runtime.expr import Expr, const
 from graphlang_runtime.numerics import arithmetic
@@ -101,7 +103,7 @@ def _extreme(
         return (-math.inf, math.inf)[end] if dtype.kind == "f" else dtype.limits[end]
 
     def build(b: Builder, x: Value, axis: Value = None, keepdims: bool = False, initial: Value = None) -> Value:
-        """Over axes, which must not be empty unless there is an `initial` value. Of two scalars, the greater or lesser."""
+        """Over axes, which must not be empty unless there is an `initial` value; or of two scalars."""
         if not type_of(b, x).dims and axis is not None and not isinstance(axis, list | tuple):
             return pairwise(b, x, axis)
         x = tensor(b, x)

@@ -58,7 +58,7 @@ class Site(Protocol):
 
 
 OPS: dict[str, "Definition"] = {}
-CONVERSIONS: dict[Any, Callable[[Builder, Value, str], Any]] = {}  # filled by values.py
+CONVERSIONS: dict[Any, Callable[[Builder, Value, str], Any]] = {}  # filled by arguments.py
 
 
 class Definition(Op):

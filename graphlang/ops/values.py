@@ -1,21 +1,17 @@
-"""Literals, sizes and tensors, and the ops that turn one into another."""
+"""Literals and lists as tensors, and conversion between dtypes."""
 
 from dataclasses import replace
-from typing import Annotated, Any
 
 import numpy as np
 
-from graphlang.dims import FALSE, I64_MAX, I64_MIN, TRUE, Cond, Dim, dim, equal
+from graphlang.dims import I64_MAX, I64_MIN, TRUE, Cond, Dim, dim
 from graphlang.ir.builder import Builder
 from graphlang.ir.node import NO_VALUE, Node, leaves
 from graphlang.ir.types import TensorType, promote
 from graphlang.ops.table import (
-    CONVERSIONS,
     OPS,
     Array,
     Index,
-    Ints,
-    Shape,
     Site,
     Tensor,
     Value,
@@ -24,13 +20,11 @@ from graphlang.ops.table import (
     macro,
     primitive,
 )
-from graphlang_runtime.dtypes import BOOL, C128, F32, F64, I64, U64, DType
+from graphlang_runtime.dtypes import BOOL, C128, F32, F64, I64, DType
 from graphlang_runtime.expr import Expr, const
 from graphlang_runtime.numerics.convert import convert
 
 Number = bool | int | float | complex
-Indices = Annotated[Node, "integers"]
-SIZE_DEPTH = 6  # how far back a typed scalar's arithmetic is followed
 
 
 def describe(value: Value) -> str:
@@ -256,200 +250,3 @@ def saturate(b: Builder, bound: Value, x: Value) -> Value:
     if type(bound) is not int or type_.weak or not type_.dtype.is_integer:
         return bound
     return min(max(bound, type_.dtype.limits[0]), type_.dtype.limits[1])
-
-
-@primitive
-def int_(b: Builder, x: Value, low: Dim | None = None, high: Dim | None = None) -> Dim:
-    """The one element of an integer tensor as a size, brought into `low..high` where those are given."""
-    if isinstance(x, float) and not np.isfinite(x):
-        raise b.error(f"{x} is not an integer")
-    if isinstance(x, int | float | Dim) and low is None and high is None:
-        return x if isinstance(x, Dim) else dim(int(x))
-    x = tensor(b, x, "'x' of int")
-    x = x if x.dtype.is_integer else astype(b, x, I64)
-    if any(size != 1 for size in x.dims):
-        raise b.error(f"int takes one element, not {x.type}")
-    if low is None and high is None and (known := known_size(b, x)) is not None:
-        return known
-    if low is not None and high is not None:
-        b.require(low <= high, "the bounds of int cross")
-    least, most = x.dtype.limits[0], min(x.dtype.limits[1], I64_MAX)
-    if low is not None:
-        least, most = max(least, low.interval[0]), min(max(most, low.interval[1]), I64_MAX)
-    if high is not None:
-        least, most = max(min(least, high.interval[0]), I64_MIN), min(most, high.interval[1])
-    node = b.make(int_, TensorType(I64, ()), x=x, low=low, high=high)
-    return b.append(replace(node, binds=((b.symbol(least, most), None),))).binds[0][0].dim
-
-
-def _bounds_of_int(node: Node, x: Node, low: Dim | None, high: Dim | None) -> Cond:
-    value = node.binds[0][0].dim
-    return (TRUE if low is None else value >= low) & (TRUE if high is None else value <= high)
-
-
-int_.teaches = _bounds_of_int
-
-
-@int_.evaluate
-def _(x: Array, low: int | None, high: int | None) -> Array:
-    value = min(x.item(), I64_MAX) if low is None else max(min(x.item(), I64_MAX), low)
-    return np.array(value if high is None else min(value, high), np.int64)
-
-
-def as_i64(value: Expr) -> Expr:
-    return (value.min(I64_MAX) if value.dtype is U64 else value).to(I64)
-
-
-@int_.element
-def _(site: Site, out: Tensor, index: Index, x: Tensor, low: Dim | None, high: Dim | None) -> Expr:
-    value = as_i64(site.read(x, [dim(0)] * len(x.dims)))
-    value = value if low is None else value.max(site.expr(low))
-    return value if high is None else value.min(site.expr(high))
-
-
-def known_size(b: Builder, x: Node, depth: int = SIZE_DEPTH) -> Dim | None:
-    """An integer scalar's value as an expression. Typed integers wrap and sizes do not, so bounds must rule that out."""
-    if not x.dtype.is_integer or any(size != 1 for size in x.dims) or not depth:
-        return None
-    if x.binds and x.binds[0][1] is None:
-        return x.binds[0][0].dim if x.dtype is not U64 or depth == SIZE_DEPTH else None
-    if x.op is constant or x.op is scalar:
-        value = x.operands.get("value")
-        exact = value if isinstance(value, Dim) else dim(value) if isinstance(value, int) else None
-    else:
-        rule = SIZE_ARITHMETIC.get(x.op.name)
-        args = [known_size(b, arg, depth - 1) for arg in x.args] if rule else [None]
-        exact = rule(b, *args) if rule and all(arg is not None for arg in args) else None
-    low, high = x.dtype.limits
-    return exact if exact is not None and b.facts.proves((exact >= low) & (exact <= min(high, I64_MAX))) else None
-
-
-SIZE_ARITHMETIC: dict[str, Any] = {
-    "astype": lambda b, x: x,
-    "reshape": lambda b, x: x,
-    "broadcast_to": lambda b, x: x,
-    "negative": lambda b, x: -x,
-    "add": lambda b, x, y: x + y,
-    "subtract": lambda b, x, y: x - y,
-    "multiply": lambda b, x, y: x * y,
-    "minimum": lambda b, x, y: b.facts.min(x, y),
-    "maximum": lambda b, x, y: b.facts.max(x, y),
-    "floor_divide": lambda b, x, y: b.facts.div(x, y) if y.constant else None,
-    "remainder": lambda b, x, y: b.facts.mod(x, y) if y.constant else None,
-}
-SIZE_COMPARISONS: dict[str, Any] = {
-    "less": lambda b, x, y: x < y,
-    "less_equal": lambda b, x, y: x <= y,
-    "greater": lambda b, x, y: x > y,
-    "greater_equal": lambda b, x, y: x >= y,
-    "equal": lambda b, x, y: equal(x, y),
-    "not_equal": lambda b, x, y: ~equal(x, y),
-}
-LOGIC: dict[str, Any] = {
-    "bitwise_and": lambda b, x, y: x & y,
-    "bitwise_or": lambda b, x, y: x | y,
-    "bitwise_invert": lambda b, x: ~x,
-}
-
-
-def size(b: Builder, value: Value, what: str = "a size") -> Dim:
-    if isinstance(value, Dim):
-        return value
-    if isinstance(value, int) and not isinstance(value, bool):
-        return dim(max(I64_MIN, min(value, I64_MAX)))
-    if isinstance(value, Node) and value.dtype.is_integer and not value.rank:
-        return dim(int_(b, value))
-    raise b.error(f"{what} must be an integer scalar, not {describe(value)}")
-
-
-def sizes(b: Builder, value: Value, what: str = "a shape") -> Shape:
-    if isinstance(value, Node) and value.rank:
-        length = value.dims[0].constant
-        if value.rank > 1 or length is None or length > 64 or not value.dtype.is_integer:
-            raise b.error(f"{what} must be integers of a short, fixed count, not {value.type}")
-        if (known := constant_value(value)) is not None:
-            return sizes(b, known.tolist(), what)
-        return tuple(dim(int_(b, OPS["dynamic_slice"](b, value, [k], [1]))) for k in range(length))
-    return tuple(size(b, item, f"each of {what}") for item in (value if isinstance(value, list | tuple) else [value]))
-
-
-def condition(b: Builder, value: Value) -> Cond | Node:
-    """A truth value: a Cond where it is about sizes, so that it can be learned from, and otherwise a bool scalar."""
-    if isinstance(value, Number):
-        return TRUE if value else FALSE
-    if isinstance(value, Dim | Cond):
-        return value if isinstance(value, Cond) else ~equal(value, 0)
-    node = tensor(b, value, "a condition")
-    if any(size != 1 for size in node.dims):
-        raise b.error(f"a condition must be one value, not {node.type}; use any() or all()")
-    node = adopt(b, OPS["reshape"](b, node, []), BOOL)
-    known = _known_condition(b, node, SIZE_DEPTH)
-    return node if known is None else known
-
-
-def _known_condition(b: Builder, x: Node, depth: int) -> Cond | None:
-    if x.op is scalar:
-        known = condition(b, x.operands["value"])
-        return known if isinstance(known, Cond) else None
-    args: list[Dim | Cond | None] = [None]
-    if rule := SIZE_COMPARISONS.get(x.op.name):
-        args = [known_size(b, arg, SIZE_DEPTH - 1) for arg in x.args]
-    elif depth and (rule := LOGIC.get(x.op.name)):
-        args = [_known_condition(b, arg, depth - 1) for arg in x.args]
-    return rule(b, *args) if rule and all(arg is not None for arg in args) else None
-
-
-def _plain(kind: Any, name: str) -> Any:
-    def check(b: Builder, value: Value, what: str) -> Any:
-        if isinstance(value, Dim | Cond) and value.constant is not None:
-            value = value.constant
-        if not isinstance(value, kind):
-            raise b.error(f"{what} must be {name}, not {describe(value)}")
-        return value
-
-    return check
-
-
-fixed_int = _plain(int, "a fixed integer")
-
-
-def _ints(b: Builder, value: Value, what: str) -> Ints:
-    return tuple(
-        fixed_int(b, item, f"each of {what}") for item in (value if isinstance(value, list | tuple) else [value])
-    )
-
-
-def axis_of(b: Builder, axis: int, rank: int) -> int:
-    if not -rank <= axis < rank:
-        raise b.error(f"axis {axis} is out of range for a tensor of {rank} ax{'i' if rank == 1 else 'e'}s")
-    return axis % rank
-
-
-def axes_of(b: Builder, axes: Ints | None, rank: int) -> Ints:
-    resolved = tuple(range(rank)) if axes is None else tuple(axis_of(b, axis, rank) for axis in axes)
-    if len(set(resolved)) < len(resolved):
-        raise b.error(f"an axis is repeated in {list(axes or ())}")
-    return resolved
-
-
-def integers(b: Builder, x: Value, what: str) -> Node:
-    node = astype(b, x, I64) if isinstance(x, list | tuple) and not list(leaves(x)) else tensor(b, x, what)
-    if not node.dtype.is_integer:
-        raise b.error(f"{what} must be integers, not {node.type}")
-    return astype(b, node, node.dtype)
-
-
-CONVERSIONS.update(
-    {
-        Node: tensor,
-        Indices: integers,
-        Dim: size,
-        Shape: sizes,
-        Ints: _ints,
-        int: fixed_int,
-        bool: lambda b, value, what: bool(_plain(int, "True or False")(b, value, what)),
-        str: _plain(str, "a string"),
-        DType: _plain(DType, "a dtype"),
-    }
-)
-CONVERSIONS.update({kind | None: convert for kind, convert in CONVERSIONS.items()})

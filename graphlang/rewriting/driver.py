@@ -37,7 +37,7 @@ def rule(*ops: Op) -> Callable[[Callable[[Builder, Node], Replacement]], Rule]:
 
 
 class Step(NamedTuple):
-    """One application of a rule. `removed` is the copy of `original` that it matched, whose operands are its bindings."""
+    """One use of a rule. It matched `removed`, a copy of `original`, whose operands are its bindings."""
 
     pass_name: str
     rule: str

@@ -9,6 +9,7 @@ from graphlang.ops.control import Values, for_loop
 from graphlang.ops.gathers import gather, scatter
 from graphlang.ops.linear import band_part
 from graphlang.ops.movement import expand_dims, iota, moveaxis, reshape, swapaxes, unflatten, zeros
+from graphlang.ops.sizes import int_
 from graphlang.ops.slicing import (
     dynamic_slice,
     dynamic_update_slice,
@@ -18,7 +19,7 @@ from graphlang.ops.slicing import (
     stride,
     strided_slice,
 )
-from graphlang.ops.values import astype, int_
+from graphlang.ops.values import astype
 from graphlang.rewriting.driver import Replacement, rule
 
 

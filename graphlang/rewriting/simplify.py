@@ -7,9 +7,10 @@ from graphlang.ir.builder import Builder
 from graphlang.ir.node import FOR, IF, Node, map_leaves
 from graphlang.ops.checks import assert_, check_range, require
 from graphlang.ops.movement import broadcast_to, copy, iota, reshape, transpose
+from graphlang.ops.sizes import condition, int_, known_size
 from graphlang.ops.slicing import dynamic_slice, dynamic_update_slice, set_dimension_size, stride
 from graphlang.ops.table import Definition
-from graphlang.ops.values import astype, condition, constant, constant_value, int_, known_size
+from graphlang.ops.values import astype, constant, constant_value
 from graphlang.ops.weights import load
 from graphlang.rewriting.driver import Replacement, rule
 

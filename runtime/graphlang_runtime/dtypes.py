@@ -25,10 +25,8 @@ class DType:
     @cached_property
     def numpy(self) -> np.dtype[Any]:
         if self is BF16:
-            import ml_dtypes
-
-            return np.dtype(ml_dtypes.bfloat16)
-        return np.dtype(f"{self.kind}{self.size}")
+            import ml_dtypes  # noqa: F401 (it teaches NumPy the name)
+        return np.dtype("bfloat16" if self is BF16 else f"{self.kind}{self.size}")
 
     @property
     def limits(self) -> tuple[int, int]:

@@ -218,7 +218,7 @@ def select(cond: Expr, then: Operand, otherwise: Operand) -> Expr:
 
 def when(cond: Expr, then: Expr, otherwise: Expr, both_valid: bool = False) -> Expr:
     """Computes only the side that is chosen. With `both_valid`, parts of either may still be moved out of loops."""
-    if cond.op == "const":
+    if cond.op == "const" or (then is otherwise and then.op == "const"):
         return then if cond.attr else otherwise
     return Expr.of("when", then.dtype, cond, then, otherwise, attr=both_valid)
 
@@ -273,10 +273,10 @@ def walk(roots: Iterable[Expr], children: Callable[[Expr], Iterable[Expr]] = lam
 
 
 def substitute(roots: list[Expr], replacements: dict[Expr, Expr]) -> list[Expr]:
-    """Replaces variables."""
+    """Replaces expressions wherever they stand."""
     new = dict(replacements)
-    for e in walk(roots, lambda e: e.args if e.free & replacements.keys() else ()) if replacements else ():
-        if e not in new and e.free & replacements.keys():
+    for e in walk(roots) if replacements else ():
+        if e not in new and any(arg in new for arg in e.args):
             args = [new.get(arg, arg) for arg in e.args]
             new[e] = binary(e.op, *args) if e.op in _FOLD else Expr.of(e.op, e.dtype, *args, attr=e.attr)
     return [new.get(root, root) for root in roots]

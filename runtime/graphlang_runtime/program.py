@@ -82,6 +82,7 @@ class Kernel(Statement):
     store: Store
     origins: tuple[str, ...] = ()
     starts: tuple[Expr, ...] = ()  # set by a device that runs only the part of the box from here up to `extents`
+    streams: Expr | None = None  # set by a device: whether to write past its cache
 
 
 @dataclass

@@ -83,6 +83,8 @@ class Writer:
             return str(bool(e.attr)) if e.dtype.kind == "b" else str(e.dtype.numpy.type(e.value))
         if e.op == "load":
             return f"{args[0]}[{args[1]}]"
+        if e.op == "xor" and e.dtype.kind == "b" and e.args[1].value:
+            return f"not({args[0]})"
         if e.op in INFIX:
             sign, level = INFIX[e.op]
             for side, arg in enumerate(e.args):

@@ -5,6 +5,7 @@ It gives NotImplemented when an argument is not a contiguous array of the right 
 """
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from graphlang_runtime import program as p
@@ -12,7 +13,7 @@ from graphlang_runtime.cpu import objects, schedule
 from graphlang_runtime.cpu.native import WORD, read
 from graphlang_runtime.cpu.threads import PARALLEL_FROM
 from graphlang_runtime.dtypes import BOOL, F32, F64, I64
-from graphlang_runtime.expr import Expr, call, const, load, overflows, select, stack, symbol, var
+from graphlang_runtime.expr import Expr, call, const, load, overflows, select, stack, substitute, symbol, var, walk
 
 ENTRY = "graphlang_entry"
 INLINE_WORK = 256  # a kernel known to be this small is not worth a call
@@ -141,6 +142,8 @@ class Lowering:
                     self.poll()
             case p.Kernel():
                 self.launch(statement)
+            case p.Assign(target, value):
+                code.set(target, self.share_reductions(value))
             case p.Allocate(array, failure):
                 self.allocate(array, failure)
             case p.Release(buffer):
@@ -187,11 +190,25 @@ class Lowering:
             with code.when(array.buffer.eq(0)):
                 self.statement(p.Fail(failure, array.shape))
 
+    def share_reductions(self, value: Expr) -> Expr:
+        """Gives long reductions in host code to the threads."""
+        totals = {}
+        for e in walk([value], lambda e: e.args[:1] if e.op in ("when", "reduce") else e.args):
+            if e.op == "reduce" and (
+                e.args[1].op == "reduce" or not 0 <= (e.args[0].value or -1) <= schedule.LEAST_PART
+            ):
+                kernel, totals[e] = schedule.in_parts(e, self.code.let("partials", stack(2 * schedule.PARTS)))
+                self.launch(kernel)
+        return substitute([value], totals)[0]
+
     def launch(self, kernel: p.Kernel) -> None:
         code, work = self.code, schedule.work(kernel)
         if not kernel.counters or (work.value is not None and work.value <= INLINE_WORK):
             return code.add(kernel)
-        captured = sorted(kernel.store.variables - set(kernel.counters), key=lambda variable: variable.serial)
+        if (streams := schedule.streams(kernel)).value is None:
+            kernel = replace(kernel, streams=code.let("streams", streams))
+        used = kernel.store.variables - set(kernel.counters) | ({kernel.streams} if kernel.streams else set())
+        captured = sorted(used, key=lambda variable: variable.serial)
         function = self.outline(kernel, captured)
         frame, box = (
             self.words(captured),
@@ -216,7 +233,7 @@ class Lowering:
             extent if k >= shared and extent.op == "const" else code.let("stop", read(box, 2 * k + 1))
             for k, extent in enumerate(kernel.extents)
         )
-        code.add(p.Kernel(kernel.counters, stops, kernel.store, kernel.origins, starts))
+        code.add(replace(kernel, extents=stops, starts=starts))
         self.functions.append(p.Function(f"kernel_{len(self.functions)}", [frame, box], code.block))
         return symbol(self.functions[-1].name)
 

@@ -4,15 +4,21 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Literal, NamedTuple
 
-from graphlang_runtime.dtypes import C128, I64
-from graphlang_runtime.expr import Expr, const, load, walk
+from graphlang_runtime.cpu.native import CACHE_LINE
+from graphlang_runtime.dtypes import BOOL, C128, I64
+from graphlang_runtime.expr import Expr, const, load, substitute, var, walk
 from graphlang_runtime.program import Kernel, Store
 
 NEAR_STRIDE = 4  # up to here, one wide load and a shuffle beat a gather
-GATHER_COST = 2  # per lane, in scalar operations
+GATHER_COST = 6  # per lane, in scalar operations, of which a core does several in a cycle
 REDUCTION_REGISTERS = 4  # independent accumulators hide the latency of adding
 UNROLLED_BODY = 60  # operations; a longer body hides latency by itself
 UNKNOWN_TRIPS = 16
+STREAM_FROM = 24 << 20  # bytes; an output this large would only push everything else out of the cache
+STREAM_ROW = 1024  # bytes; a shorter row is streamed only if it fills whole cache lines
+TILE = 32  # columns of a transposing kernel that are done together
+PARTS = 64  # of a reduction to one value; a fixed number, so that the result does not depend on the threads
+LEAST_PART = 1 << 14
 
 Stride = int | Literal["even", "irregular"]
 
@@ -57,7 +63,7 @@ def is_near(stride: Stride) -> bool:
 
 
 def choose_lanes(roots: Sequence[Expr], counter: Expr, extent: Expr, vector_bits: int, reducing: bool) -> Lanes | None:
-    """The widths for the loop over `counter`, or None if scalar code, or lanes in an inner reduction, would be faster."""
+    """The widths for the loop over `counter`; None if scalar code, or lanes in an inner reduction, are faster."""
     varying = strides(roots, counter)
     inner = [e for e in varying if e.op == "reduce"]
     if any(e.dtype is C128 for e in varying) or any(e.args[0] in varying for e in inner):
@@ -83,6 +89,46 @@ def choose_lanes(roots: Sequence[Expr], counter: Expr, extent: Expr, vector_bits
 
 def _is_scalar_only(e: Expr) -> bool:
     return e.op == "library" or (e.op in ("div", "rem") and e.dtype.is_integer)
+
+
+def streams(kernel: Kernel) -> Expr:
+    """Whether to write past the cache, which saves reading each line before it is overwritten."""
+    store = kernel.store
+    rereads = any(e.op == "load" and e.args[0] is store.address for e in walk([store.value]))
+    if (
+        rereads
+        or transposes(kernel)
+        or not store.guard.value
+        or strides([store.index], kernel.counters[-1]).get(store.index) != 1
+    ):
+        return const(False, BOOL)
+    row = kernel.extents[-1] * store.value.dtype.size
+    size = reduce(Expr.__mul__, kernel.extents[:-1], row)
+    return (size >= STREAM_FROM) & ((row >= STREAM_ROW) | (row & CACHE_LINE - 1).eq(0))
+
+
+def transposes(kernel: Kernel) -> bool:
+    """Whether some load runs along the last loop but one and across the last, so that tiles suit the cache better."""
+    if len(kernel.counters) < 2 or any(e.op == "reduce" for e in walk([kernel.store.value])):
+        return False
+    down, across = (strides([kernel.store.value], counter) for counter in kernel.counters[-2:])
+    loads = [e.args[1] for e in across if e.op == "load" and e in down]
+    return any(
+        down[index] in (1, -1) and across[index] != "irregular" and not is_near(across[index]) for index in loads
+    )
+
+
+def in_parts(e: Expr, partials: Expr) -> tuple[Kernel, Expr]:
+    """A reduction as a kernel that fills `partials`, and a short reduction of those."""
+    count, item, identity, combine = e.args
+    counter, part = e.attr[0], var("part")
+    least = 1 if item.op == "reduce" else LEAST_PART
+    length = (((count + (PARTS - 1)) / PARTS + (least - 1)) & -least).max(1)
+    (moved,) = substitute([item], {counter: part * length + counter})
+    partial = Expr.of("reduce", e.dtype, length.min(count - part * length), moved, identity, combine, attr=e.attr)
+    parts = (count + length - 1) / length
+    total = Expr.of("reduce", e.dtype, parts, load(e.dtype, partials, counter), identity, combine, attr=e.attr)
+    return Kernel((part,), (parts,), Store(partials, part, partial)), total
 
 
 def splittable(kernel: Kernel) -> int:
@@ -112,7 +158,7 @@ def work(kernel: Kernel) -> Expr:
             if e.op == "reduce" and e not in counted:
                 counted.add(e)
                 depth = max((k + 1 for k, (counter, _) in enumerate(loops) if counter in e.free), default=0)
-                count = e.args[0]
+                count = e.args[0].args[0] if e.args[0].op == "min" else e.args[0]
                 known = not count.reads_memory and not any(counter in count.free for counter, _ in loops)
                 total += cost(e.args[1], [*loops[:depth], (e.attr[0], count if known else const(UNKNOWN_TRIPS))])
         return total

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from llvmlite import ir
 
 from graphlang_runtime import program as p
-from graphlang_runtime.cpu.schedule import Lanes, accesses, choose_lanes, is_near
+from graphlang_runtime.cpu.schedule import TILE, Lanes, accesses, choose_lanes, is_near, transposes
 from graphlang_runtime.dtypes import F32, I64, DType
 from graphlang_runtime.expr import Expr
 from graphlang_runtime.llvm.emitter import Emitter, word
@@ -60,7 +60,7 @@ class SimdEmitter(Emitter):
                 yield
 
     def first_lanes(self, count: Value, width: int) -> Value:
-        limited = self.builder.trunc(self.builder.intrinsic("smin", [WORD], WORD, [count, word(width)]), INT)
+        limited = self.builder.trunc(self.least(count, word(width)), INT)
         return self.builder.icmp_signed("<", series(INT, range(width)), self.splat(limited, width))
 
     def splat(self, scalar: Value, width: int) -> Value:
@@ -89,15 +89,40 @@ class SimdEmitter(Emitter):
     def narrowed(self, cond: Value) -> Value:
         return cond if self.mask is None else self.builder.and_(self.mask, cond)
 
+    def nest(self, kernel: p.Kernel, bounds: list[tuple[Value, Value]], level: int) -> None:
+        if level != len(bounds) - 2 or not transposes(kernel):
+            return super().nest(kernel, bounds, level)
+        start, stop = bounds[-1]
+        with self.counting(self.cell(start), stop, TILE) as first, self.scope():
+            super().nest(kernel, [*bounds[:-1], (first, self.least(self.builder.add(first, word(TILE)), stop))], level)
+
+    def least(self, a: Value, b: Value) -> Value:
+        return self.builder.intrinsic("smin", [WORD], WORD, [a, b])
+
     def innermost(self, kernel: p.Kernel, start: Value, stop: Value) -> None:
-        counter = kernel.counters[-1]
-        lanes = choose_lanes(accesses(kernel.store), counter, kernel.extents[-1], self.vector_bits, reducing=False)
+        builder, counter, store = self.builder, kernel.counters[-1], kernel.store
+        lanes = choose_lanes(accesses(store), counter, kernel.extents[-1], self.vector_bits, reducing=False)
         if lanes is None:
             return super().innermost(kernel, start, stop)
-        cell = self.cell(start)
-        for width, masked in ((lanes.wide, False), (lanes.narrow, True)):
-            with self.rung(counter, cell, stop, width, masked):
-                self.guarded_store(kernel.store)
+        cell, size = self.cell(start), store.value.dtype.size
+        if kernel.streams is None or size * lanes.narrow < self.vector_bits // 8:
+            for width, masked in ((lanes.wide, False), (lanes.narrow, True)):
+                with self.rung(counter, cell, stop, width, masked):
+                    self.guarded_store(store)
+            return
+        # A streaming store must be aligned. Going round again lets the one masked loop do the head as well as the tail.
+        streams = self.value(kernel.streams)
+        with self.repeat(lambda: builder.icmp_signed("<", builder.load(cell), stop)):
+            first = builder.load(cell)
+            with self.scope({counter: first}):
+                head = self.value((-(store.address + store.index * size) & self.vector_bits // 8 - 1) / size)
+            peel = builder.and_(streams, builder.icmp_signed("!=", head, word(0)))
+            end = builder.select(peel, self.least(builder.add(first, head), stop), stop)
+            with self.rung(counter, cell, end, lanes.wide, masked=False):
+                self.store(store, streams)
+            with self.rung(counter, cell, end, lanes.narrow, masked=True):
+                self.store(store)
+            builder.store(end, cell)
 
     def apply(self, e: Expr, args: list[Value]) -> Value:
         builder = self.builder
@@ -160,7 +185,7 @@ class SimdEmitter(Emitter):
         with self.builder.if_then(self.any_lane(mask)), self.lanes(self.lane, self.width, mask), self.scope():
             self.store(store)
 
-    def store(self, store: p.Store) -> None:
+    def store(self, store: p.Store, streams: Value = None) -> None:
         if self.lane is None:
             return super().store(store)
         builder, dtype = self.builder, store.value.dtype
@@ -168,6 +193,14 @@ class SimdEmitter(Emitter):
         address, index, align = self.value(store.address), self.value(store.index), ir.Constant(INT, dtype.real.size)
         if isinstance(index, Ramp) and index.stride == 1:
             name, target = "masked.store", builder.element_pointer(address, index.first, dtype)
+            if streams is not None:
+                with builder.if_else(streams) as (past_cache, usual):
+                    with past_cache:
+                        hint = builder.module.add_metadata([ir.Constant(INT, 1)])
+                        builder.store(value, target, align=self.vector_bits // 8).set_metadata("nontemporal", hint)
+                    with usual:
+                        builder.store(value, target, align=dtype.real.size)
+                return
             if self.mask is None:
                 builder.store(value, target, align=dtype.real.size)
                 return
@@ -203,7 +236,7 @@ class SimdEmitter(Emitter):
             precise = self.cell(builder.fpext(builder.load(total), ir.DoubleType()))
             block = SUM_BLOCK if lanes else 1
             with self.counting(self.cell(start), stop, block) as first:
-                last = builder.intrinsic("smin", [WORD], WORD, [builder.add(first, word(block)), stop])
+                last = self.least(builder.add(first, word(block)), stop)
                 part = builder.fpext(self.reduce_range(e, lanes, first, last), ir.DoubleType())
                 builder.store(builder.fadd(builder.load(precise), part), precise)
             builder.store(builder.fptrunc(builder.load(precise), ir.FloatType()), total)
