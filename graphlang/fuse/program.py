@@ -164,7 +164,7 @@ class _Writer(Buffers):
             self.define(node, buffer=operands["x"].buffer)
         else:
             tensor = self.tensors[node] = maps.lazy(node, self.scope, self.tensors)
-            if tensor.is_single:
+            if _is_single(node):
                 tensor.value = self.single(tensor)
                 self.scope.variables.update((symbol, tensor.value) for symbol, _ in node.binds)
 

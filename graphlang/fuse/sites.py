@@ -13,8 +13,9 @@ from typing import Any
 from graphlang.dims import I64_MAX, I64_MIN, MAX_DIM, TRUE, ZERO, Atom, Cond, Dim, Facts, Symbol, dim
 from graphlang.fuse.sizes import Overflow, Sizes
 from graphlang.fuse.tensors import Scope, Tensor
-from graphlang.ops.movement import flatten
+from graphlang.ops.movement import flatten, reshape
 from graphlang.ops.reductions import REDUCTION_COST
+from graphlang_runtime.dtypes import I64
 from graphlang_runtime.expr import Expr, const, load, reduction, substitute, var, walk, when
 
 WORTH_STORING = 8  # from this cost on, an element is not computed again for each use
@@ -158,7 +159,9 @@ class Site:
                 site = site.parent
             self.weigh(tensor, uses)
             assert tensor.element
-            site.elements[tensor, index] = tensor.element(site, index)
+            site.elements[tensor, index] = element = tensor.element(site, index)
+            if self.divides_for_each(tensor, element):
+                raise StoreFirst(tensor)
         return self.elements[tensor, index]
 
     def weigh(self, tensor: Tensor, uses: set[Expr]) -> None:
@@ -170,6 +173,13 @@ class Site:
         too_many = nest.copies[tensor] > (1 if tensor.own_cost >= REDUCTION_COST else MAX_COPIES) and tensor.cost > 0
         if tensor is not nest.result and (too_many or (self.repeats(tensor, uses) and tensor.cost >= WORTH_STORING)):
             raise StoreFirst(candidate)
+
+    def divides_for_each(self, tensor: Tensor, element: Expr) -> bool:
+        """Whether merged axes must be taken apart again at every point. Two passes are cheaper than that."""
+        if tensor.node.op is not reshape or tensor.owner or tensor is self.nest.result or self.counter is None:
+            return False
+        divisions = (e for e in walk([element]) if e.op == "div" and e.dtype is I64 and e.args[1].op != "const")
+        return tensor.inputs[0].axes > tensor.axes and any(self.counter in e.free for e in divisions)
 
     def chain(self) -> Iterator[Site]:
         site: Site | None = self

@@ -61,8 +61,9 @@ class Tensor:
         return self.buffer is None and self.value is None
 
     @property
-    def is_single(self) -> bool:
-        return all(extent == 1 for extent in self.dims)
+    def axes(self) -> int:
+        """How many dims are not the constant 1."""
+        return sum(extent != 1 for extent in self.dims)
 
     def closure(self, skip: Iterable[Tensor] = ()) -> list[Tensor]:
         """Itself, what would be fused into it, and the stored values that those read."""

@@ -96,9 +96,7 @@ class Subscript:
             axis = sum(not isinstance(earlier, Dim) for earlier in self.basic)
             places += [axis] * isinstance(item, Node | Dim)
             if _is_mask(item):
-                problem = f"the mask {item.type} does not match {x.type}"
-                for k in range(item.rank):
-                    x = with_dim(b, x, source + k, item.dims[k], problem)
+                x = _match_mask(b, x, item, source)
                 self.arrays.update(enumerate(nonzero(b, item if item.rank else expand_dims(b, item)), axis))
                 self.basic += [WHOLE] * item.rank or [None]
             elif isinstance(item, Node):
@@ -135,9 +133,26 @@ class Subscript:
         )
 
 
+def _match_mask(b: Builder, x: Node, mask: Node, axis: int = 0) -> Node:
+    """x with the dims that the mask requires of it."""
+    problem = f"the mask {mask.type} does not match {x.type}"
+    if axis + mask.rank > x.rank:
+        raise b.error(f"{problem}: it has too many axes")
+    for k, extent in enumerate(mask.dims):
+        x = with_dim(b, x, axis + k, extent, problem)
+    return x
+
+
+def _flatten_mask(b: Builder, x: Node, items: Sequence[Value]) -> tuple[Node, Sequence[Value]]:
+    """A lone mask of several axes selects the same from both flattened, with no division to find coordinates."""
+    if len(items) != 1 or not _is_mask(mask := items[0]) or mask.rank < 2:
+        return x, items
+    return reshape(b, _match_mask(b, x, mask), [mask.type.size, *x.dims[mask.rank :]]), [ravel(b, mask)]
+
+
 def get_item(b: Builder, x: Node, items: Sequence[Value]) -> Node:
     with b.operation([x]):
-        subscript = Subscript(b, x, items)
+        subscript = Subscript(b, *_flatten_mask(b, x, items))
         x, axes, arrays = subscript.sliced(b), list(subscript.arrays), list(subscript.arrays.values())
         if len(axes) == 1 and axes[0] == subscript.place:
             return take(b, x, arrays[0], axes[0])
@@ -167,13 +182,13 @@ def set_item(b: Builder, x: Node, items: Sequence[Value], value: Value, combine:
             value = adopt(b, value, combined.dtype)
     with b.operation([x]):
         value = value if combine else assigned(b, value, x.dtype)
-        if len(items) == 1 and _is_mask(mask := _normalise(b, items[0])) and not value.rank and mask.rank <= x.rank:
-            problem = f"the mask {mask.type} does not match {x.type}"
-            for axis in range(mask.rank):
-                mask = with_dim(b, mask, axis, x.dims[axis], problem)
-            return each.where(b, expand_dims(b, mask, list(range(mask.rank, x.rank))), value, x)
-        subscript = Subscript(b, x, items)
-        return _update(b, subscript, value, combine)
+        if len(items) == 1 and _is_mask(mask := _normalise(b, items[0])) and not value.rank:
+            spread = expand_dims(b, mask, list(range(mask.rank, x.rank)))
+            updated = each.where(b, spread, value, _match_mask(b, x, mask))
+        else:
+            updated = _update(b, Subscript(b, *_flatten_mask(b, x, items)), value, combine)
+        with b.trusting():
+            return reshape(b, updated, x.dims)
 
 
 def _update(b: Builder, subscript: Subscript, value: Node, combine: Definition | None) -> Node:

@@ -11,7 +11,8 @@ Arguments are converted as their annotations say; see CONVERSIONS.
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, Protocol, TypeVar
+from types import NoneType
+from typing import Any, Protocol, TypeVar, get_args
 
 from graphlang.dims import Cond, Dim, Facts
 from graphlang.errors import suggest
@@ -98,8 +99,8 @@ class Definition(Op):
     def bind(self, b: Builder, args: Sequence[Value], keywords: dict[str, Value]) -> dict[str, Any]:
         operands = bind_arguments(b, self.name, self.parameters, args, keywords)
         for name, value in operands.items():
-            convert = CONVERSIONS.get(self.annotations.get(name))
-            if convert and (value is not None or self.parameters[name] is not None):
+            annotation = self.annotations.get(name)
+            if (convert := CONVERSIONS.get(annotation)) and not (value is None and NoneType in get_args(annotation)):
                 operands[name] = convert(b, value, f"'{name}' of {self.name}")
         return operands
 

@@ -14,9 +14,11 @@ GATHER_COST = 6  # per lane, in scalar operations, of which a core does several 
 REDUCTION_REGISTERS = 4  # independent accumulators hide the latency of adding
 UNROLLED_BODY = 60  # operations; a longer body hides latency by itself
 UNKNOWN_TRIPS = 16
+MAX_BORDERS = 8
+SHORT_LOOP = 4  # up to here, a loop of fixed length is unrolled
 STREAM_FROM = 24 << 20  # bytes; an output this large would only push everything else out of the cache
 STREAM_ROW = 1024  # bytes; a shorter row is streamed only if it fills whole cache lines
-TILE = 32  # columns of a transposing kernel that are done together
+TILE = 128  # columns of a transposing kernel that are done together
 PARTS = 64  # of a reduction to one value; a fixed number, so that the result does not depend on the threads
 LEAST_PART = 1 << 14
 
@@ -56,6 +58,20 @@ def strides(roots: Sequence[Expr], counter: Expr) -> dict[Expr, Stride]:
             a, b = steps
             found[e] = (a + b if e.op == "add" else a - b) if isinstance(a, int) and isinstance(b, int) else "even"
     return found
+
+
+def borders(roots: Sequence[Expr], counter: Expr) -> dict[Expr, tuple[int, int]]:
+    """The comparisons that decide a `when` and flip at most once along the loop: which side moves, and which way."""
+    steps = strides(roots, counter)
+    conds = [e.args[0] for e in steps if e.op == "when"] + [root for root in roots if root.dtype is BOOL]
+    found = {}
+    for e in walk(conds, lambda e: e.args if e.op in ("and", "or", "xor") else ()):
+        moves = [steps.get(arg, 0) for arg in e.args]
+        inner = any(other.op == "reduce" and other.attr[0] in e.free for other in steps)
+        if e.op in ("lt", "le") and not e.reads_memory and not inner and set(moves) in ({0, 1}, {0, -1}):
+            side = int(moves[0] == 0)
+            found[e] = side, 1 if moves[side] == 1 else -1
+    return found if len(found) <= MAX_BORDERS else {}
 
 
 def is_near(stride: Stride) -> bool:
@@ -134,6 +150,8 @@ def in_parts(e: Expr, partials: Expr) -> tuple[Kernel, Expr]:
 def splittable(kernel: Kernel) -> int:
     """How many of the outer loops threads may share. Splitting below a row's reduction would repeat it."""
     levels = len(kernel.counters)
+    if levels > 1 and (kernel.extents[-1].value or SHORT_LOOP + 1) <= SHORT_LOOP:
+        levels -= 1
     for e in walk([kernel.store.value], lambda e: () if e.op == "reduce" else e.args):
         if e.op == "reduce":
             levels = min(

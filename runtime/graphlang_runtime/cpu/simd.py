@@ -6,14 +6,15 @@ decides between one scalar load, one contiguous load and a gather. Lanes that ar
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import reduce
 from typing import NamedTuple
 
 from llvmlite import ir
 
 from graphlang_runtime import program as p
-from graphlang_runtime.cpu.schedule import TILE, Lanes, accesses, choose_lanes, is_near, transposes
-from graphlang_runtime.dtypes import F32, I64, DType
-from graphlang_runtime.expr import Expr
+from graphlang_runtime.cpu.schedule import SHORT_LOOP, TILE, Lanes, accesses, borders, choose_lanes, is_near, transposes
+from graphlang_runtime.dtypes import F32, I64, U64, DType
+from graphlang_runtime.expr import Expr, select
 from graphlang_runtime.llvm.emitter import Emitter, word
 from graphlang_runtime.llvm.operations import BIT, INT, POINTER, WORD, Value, constant, filled, memory_type, scalar_type
 
@@ -99,30 +100,56 @@ class SimdEmitter(Emitter):
     def least(self, a: Value, b: Value) -> Value:
         return self.builder.intrinsic("smin", [WORD], WORD, [a, b])
 
-    def innermost(self, kernel: p.Kernel, start: Value, stop: Value) -> None:
-        builder, counter, store = self.builder, kernel.counters[-1], kernel.store
-        lanes = choose_lanes(accesses(store), counter, kernel.extents[-1], self.vector_bits, reducing=False)
-        if lanes is None:
-            return super().innermost(kernel, start, stop)
-        cell, size = self.cell(start), store.value.dtype.size
-        if kernel.streams is None or size * lanes.narrow < self.vector_bits // 8:
-            for width, masked in ((lanes.wide, False), (lanes.narrow, True)):
-                with self.rung(counter, cell, stop, width, masked):
-                    self.guarded_store(store)
+    @contextmanager
+    def segments(
+        self, roots: list[Expr], counter: Expr, cell: Value, stop: Value, limit: Expr | None = None
+    ) -> Iterator[Value]:
+        """Cuts a loop where a comparison on its counter flips, so that it is one scalar for each piece, and after at
+        most `limit` points. Gives the end of the piece."""
+        builder, flips = self.builder, borders(roots, counter)
+        if not flips and limit is None:
+            yield stop
             return
-        # A streaming store must be aligned. Going round again lets the one masked loop do the head as well as the tail.
-        streams = self.value(kernel.streams)
+        last_steps = [] if limit is None else [(limit - 1).to(U64)]
+        for cond, (side, direction) in flips.items():
+            moving, fixed = cond.args[side], cond.args[1 - side]
+            if direction < 0:  # inverting the bits reverses the order
+                moving, fixed, side = ~moving, ~fixed, 1 - side
+            past = (cond.op == "le") == (side == 0)
+            last_steps += [(fixed - moving - (not past)).to(U64), (I64.limits[1] - moving).to(U64)]
         with self.repeat(lambda: builder.icmp_signed("<", builder.load(cell), stop)):
             first = builder.load(cell)
             with self.scope({counter: first}):
-                head = self.value((-(store.address + store.index * size) & self.vector_bits // 8 - 1) / size)
-            peel = builder.and_(streams, builder.icmp_signed("!=", head, word(0)))
-            end = builder.select(peel, self.least(builder.add(first, head), stop), stop)
-            with self.rung(counter, cell, end, lanes.wide, masked=False):
-                self.store(store, streams)
-            with self.rung(counter, cell, end, lanes.narrow, masked=True):
-                self.store(store)
+                known, further = {cond: self.value(cond) for cond in flips}, self.value(reduce(Expr.min, last_steps))
+            left = builder.sub(builder.sub(stop, first), word(1))
+            end = builder.add(builder.add(first, word(1)), builder.intrinsic("umin", [WORD], WORD, [further, left]))
+            with self.scope(known):
+                yield end
             builder.store(end, cell)
+
+    def innermost(self, kernel: p.Kernel, start: Value, stop: Value) -> None:
+        counter, store, extent = kernel.counters[-1], kernel.store, kernel.extents[-1]
+        if (extent.value or SHORT_LOOP + 1) <= SHORT_LOOP and len(kernel.counters) > 1:
+            for position in range(extent.value):
+                with self.scope({counter: word(position)}):
+                    self.guarded_store(store)
+            return
+        lanes = choose_lanes(accesses(store), counter, extent, self.vector_bits, reducing=False)
+        if lanes is None:
+            return super().innermost(kernel, start, stop)
+        cell, size, register = self.cell(start), store.value.dtype.size, self.vector_bits // 8
+        streams = head = None
+        if kernel.streams is not None and size * lanes.narrow >= register:  # such stores must be aligned
+            streams = self.value(kernel.streams)
+            head = select(kernel.streams, (-(store.address + store.index * size) & register - 1) / size, 0)
+        with self.segments(accesses(store), counter, cell, stop, head) as end:
+            with self.rung(counter, cell, end, lanes.wide, masked=False):
+                if streams is None:
+                    self.guarded_store(store)
+                else:
+                    self.store(store, streams)
+            with self.rung(counter, cell, end, lanes.narrow, masked=True):
+                self.guarded_store(store)
 
     def apply(self, e: Expr, args: list[Value]) -> Value:
         builder = self.builder
@@ -179,7 +206,7 @@ class SimdEmitter(Emitter):
         return loaded if index.stride == 1 else self.pick(loaded, places)
 
     def guarded_store(self, store: p.Store) -> None:
-        if self.lane not in store.guard.free:
+        if is_scalar(self.value(store.guard)):
             return super().guarded_store(store)
         mask = self.narrowed(self.value(store.guard))
         with self.builder.if_then(self.any_lane(mask)), self.lanes(self.lane, self.width, mask), self.scope():
@@ -247,15 +274,15 @@ class SimdEmitter(Emitter):
             total = self.cell(identity)
             super().accumulate(e, total, start, stop)
             return builder.load(total)
-        cell, partial = self.cell(start), self.splat(identity, lanes.wide)
-        for width, masked in ((lanes.wide, False), (lanes.narrow, True)):
-            total = self.cell(self.fold(e, partial, width))
-            with self.rung(e.attr[0], cell, stop, width, masked):
-                before = builder.load(total)
-                after = self.combine(e, before, self.vector(self.value(e.args[1])))
-                builder.store(builder.select(self.mask, after, before) if masked else after, total)
-            partial = builder.load(total)
-        return builder.extract_element(self.fold(e, partial, 1), word(0))
+        cell, totals = self.cell(start), [self.cell(self.splat(identity, width)) for width in lanes]
+        with self.segments([e.args[1]], e.attr[0], cell, stop) as end:
+            for width, total, masked in zip(lanes, totals, (False, True)):
+                with self.rung(e.attr[0], cell, end, width, masked):
+                    before = builder.load(total)
+                    after = self.combine(e, before, self.vector(self.value(e.args[1])))
+                    builder.store(builder.select(self.mask, after, before) if masked else after, total)
+        both = self.combine(e, self.fold(e, builder.load(totals[0]), lanes.narrow), builder.load(totals[1]))
+        return builder.extract_element(self.fold(e, both, 1), word(0))
 
     def fold(self, e: Expr, vector: Value, width: int) -> Value:
         while (count := vector.type.count) > width:

@@ -146,12 +146,19 @@ class Emitter:
             self.guarded_store(kernel.store)
 
     def hoist(self, roots: list[Expr], unbound: set[Expr]) -> None:
-        """Computes now the parts of `roots` that do not wait for the loops over `unbound`."""
+        """Computes now the parts of `roots` that do not wait for the loops over `unbound`.
 
-        def children(e: Expr) -> Sequence[Expr]:
+        Arithmetic never traps, so it may come from anywhere. A load comes only from where it is sure to be valid.
+        """
+
+        def sure(e: Expr) -> Sequence[Expr]:
             return () if not e.free & unbound else e.args if e.op == "when" and e.attr else self.operands(e)
 
-        self.evaluate([e for e in walk(roots, children) if not e.free & unbound])
+        def guarded(e: Expr) -> Sequence[Expr]:
+            return e.args if e.op != "reduce" and e not in self.values and (e.reads_memory or e.free & unbound) else ()
+
+        pure = [e for e in walk(roots, guarded) if not e.reads_memory]
+        self.evaluate([e for e in (*walk(roots, sure), *pure) if not e.free & unbound])
 
     def operands(self, e: Expr) -> Sequence[Expr]:
         """What is always computed before `e`."""

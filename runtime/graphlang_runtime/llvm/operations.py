@@ -119,8 +119,13 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         if source.kind == target.kind == "f":
             return (self.fpext if target.bits > source.bits else self.fptrunc)(value, result)
         if source.kind == "f":
-            name = "fptosi.sat" if target.kind == "i" else "fptoui.sat"
-            return self.intrinsic(name, [result, value.type], result, [value])
+            # By hand, since LLVM takes its saturating conversions apart into scalars on x86.
+            low, high = target.limits
+            converted = (self.fptosi if target.kind == "i" else self.fptoui)(value, result)
+            for test, limit, outcome in (("<=", low, low), (">=", high + 1, high)):
+                outside = self.fcmp_ordered(test, value, filled(value.type, float(limit)))
+                converted = self.select(outside, filled(result, outcome), converted)
+            return self.select(self.fcmp_unordered("uno", value, value), filled(result, 0), converted)
         if target.kind == "f":
             return (self.sitofp if signed else self.uitofp)(value, result)
         if value.type == result:
