@@ -39,8 +39,9 @@ class Origin(NamedTuple):
 
     def build(self) -> Graph:
         from graphlang.frontend import build_graph
+        from graphlang.rewriting.passes import settle
 
-        return build_graph(*self, origin=self)
+        return settle(build_graph(*self, origin=self))
 
 
 def parse(text: str, folder: StrPath | None = None, entry: str | None = None) -> Graph:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from graphlang.dims import I64_MAX, MAX_DIM, Cond, Dim, Evaluation, Symbol
+from graphlang.dims import I64_MAX, MAX_DIM, CheckedEvaluation, Cond, Dim, Evaluation, Symbol
 from graphlang.errors import GraphError, InputError, RunError
 from graphlang.ir.graph import Graph
 from graphlang.ir.node import FOR, IF, OUT_OF_MEMORY, OVERFLOW, WHILE, Node, Region, Requirement, map_leaves
@@ -24,7 +24,8 @@ def run(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
     for symbol, value in entry.solution:
         machine.symbols[symbol] = Evaluation(machine.symbols)(value)
     for requirement in entry.contract:
-        machine.check(requirement, InputError)
+        if not Evaluation(machine.symbols)(requirement.cond):
+            raise machine.broken(requirement, InputError)
     with np.errstate(all="ignore"):
         results = machine.region(graph.body, inputs)
     try:
@@ -37,20 +38,19 @@ class _Machine:
     def __init__(self) -> None:
         self.values: dict[Node, Array] = {}
         self.symbols: dict[Symbol, int] = {}
-        self.sizes = Evaluation(self.symbols)
+        self.sizes = CheckedEvaluation(self.symbols)
         self.updates_in_place = functools.cache(_updates_in_place)
 
     def define(self, node: Node, value: Array) -> None:
         self.values[node] = value
         for symbol, axis in node.binds:
             if symbol in self.symbols:
-                self.sizes = Evaluation(self.symbols)
+                self.sizes = CheckedEvaluation(self.symbols)
             self.symbols[symbol] = min(value.item(), I64_MAX) if axis is None else value.shape[axis]
 
-    def check(self, requirement: Requirement, kind: type[GraphError] = RunError) -> None:
-        if not self.sizes(requirement.cond):
-            failure, shown = requirement.failure(kind)
-            raise failure.error([self.symbols[symbol] for symbol in shown])
+    def broken(self, requirement: Requirement, kind: type[GraphError] = RunError) -> GraphError:
+        failure, shown = requirement.failure(kind)
+        return failure.error([self.symbols[symbol] for symbol in shown])
 
     def operand(self, leaf: Any) -> Any:
         return (
@@ -79,7 +79,8 @@ class _Machine:
 
     def step(self, node: Node, in_place: bool) -> None:
         for requirement in node.requires:
-            self.check(requirement)
+            if not self.sizes.size(requirement.cond):
+                raise self.broken(requirement)
         if node.op.is_composite:
             return self.define(node, self.region(node.regions[0], [])[0])
         operands = map_leaves(node.operands, self.operand)
@@ -93,7 +94,8 @@ class _Machine:
             if (value := checks.first_outside(operands["x"], operands["low"], operands["high"])) is not None:
                 raise checks.range_failure(node).error([min(value, I64_MAX), operands["low"], operands["high"]])
         elif node.op is checks.require:
-            self.check(Requirement(**node.operands, span=node.span))
+            if not operands["cond"]:
+                raise self.broken(Requirement(**node.operands, span=node.span))
         elif node.op is checks.assert_:
             if not operands["cond"]:
                 raise RunError(operands["message"], node.span)

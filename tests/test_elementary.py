@@ -30,7 +30,7 @@ def build(name: str, dtype: DType, arity: int) -> Callable[..., Floats]:
     i = var("i")
     inputs = [p.Array(var("x"), dtype, (var("n"),)) for _ in range(arity)]
     out = p.Array(var("out"), dtype, inputs[0].shape)
-    value = elementary.function(name, *(load(dtype, array.buffer, i) for array in inputs))
+    value = library(name, *(load(dtype, array.buffer, i) for array in inputs))
     body = p.Block([p.Allocate(out, 0), p.Kernel((i,), out.shape, p.Store(out.buffer, i, value))])
     return executable.build(p.Program(inputs, 0, [], body, [out])).load([], fail)
 

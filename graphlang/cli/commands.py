@@ -139,6 +139,8 @@ def check(file: str, strict: bool, entry: str | None) -> None:
     """Print the inferred signature, and the requirements on sizes that could not be proved."""
     graph = gl.load(file, entry)
     click.echo(graph.signature)
+    for line in graph.legend:
+        click.echo(f"  {line}")
     for message, span in graph.warnings:
         click.echo(annotate(f"warning: {message}", span), err=True)
     for requirement in graph.requirements:

@@ -20,7 +20,7 @@ from graphlang.dims.expr import (
     some,
 )
 from graphlang.dims.facts import Facts
-from graphlang.dims.interpret import Evaluation, Interpreter, Substitution
+from graphlang.dims.interpret import CheckedEvaluation, Evaluation, Interpreter, Substitution
 from graphlang.dims.text import Notation
 
 __all__ = [
@@ -32,6 +32,7 @@ __all__ = [
     "TRUE",
     "ZERO",
     "Atom",
+    "CheckedEvaluation",
     "Cond",
     "Dim",
     "Evaluation",

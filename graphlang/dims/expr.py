@@ -17,7 +17,7 @@ from typing import ClassVar
 I64_MIN, I64_MAX = -(2**63), 2**63 - 1
 MAX_DIM = 2**56  # far above any memory, and low enough that sums of dims cannot overflow
 MAX_WEIGHT = 10  # a heavier atom is printed by name, so that nested expressions do not double at each level
-MAX_SPELLED = 150  # where there is no place for definitions, an atom is still spelled out up to this length
+MAX_LENGTH = 150  # a longer atom is a plain symbol to sympy, and Facts does not look inside it
 
 Interval = tuple[int, int]
 _serial = itertools.count()
@@ -36,6 +36,7 @@ class Atom:
     weight = 1  # of its text, where an abbreviation counts 1
     length = 1  # of its text with no abbreviations, roughly
     abbreviated = False
+    label = ""  # its name in messages, if it has needed one
 
     @staticmethod
     def of(kind: str, *args: Dim | Cond) -> Dim:
@@ -49,7 +50,7 @@ class Atom:
             atom.interval = _interval(kind, [_in_i64(arg.interval) for arg in args if isinstance(arg, Dim)])
             weight = 1 + sum(arg.weight for arg in args)
             atom.abbreviated = weight > MAX_WEIGHT
-            atom.length = min(1 + len(args) + sum(part.length for part in parts), 2 * MAX_SPELLED)
+            atom.length = min(1 + len(args) + sum(part.length for part in parts), 2 * MAX_LENGTH)
             own = [size for size in atom.dims[1:] if kind == "div" and size.constant is None]
             atom.divisors = frozenset(own).union(*(part.divisors for part in parts))
             atom.weight = 1 if atom.abbreviated else weight
@@ -62,7 +63,7 @@ class Atom:
 
     @property
     def is_long(self) -> bool:
-        return self.length > MAX_SPELLED
+        return self.length > MAX_LENGTH
 
     @property
     def dims(self) -> list[Dim]:

@@ -108,7 +108,7 @@ class Facts:
                 goal = e - times * known if left == 0 else (scale * (e + 1) - factor * known) * sign - 1
                 if self._nonnegative(goal, budget):
                     return True
-        if atom.kind in ("min", "max", "where"):
+        if atom.kind in ("min", "max", "where") and not atom.is_long:
             return all(
                 self.assume(case)._nonnegative(factor * value + rest, budget) or self._refutes(case, budget)
                 for case, value in _cases(atom)
@@ -124,7 +124,7 @@ class Facts:
 
     def _bounds_on(self, atom: Atom, budget: _Budget) -> Iterator[Dim]:
         yield from self._bounds.get(atom, ())
-        if atom.kind in ("min", "max"):
+        if atom.kind in ("min", "max") and not atom.is_long:
             yield from (arg - atom.dim if atom.kind == "min" else atom.dim - arg for arg in atom.dims)
         if atom.kind == "div":
             top, bottom = atom.dims

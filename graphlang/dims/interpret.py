@@ -1,5 +1,6 @@
 """One walk over size expressions, and two of its meanings: Python integers, and other expressions."""
 
+import math
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, MutableMapping
@@ -86,11 +87,29 @@ class Evaluation(Interpreter):
     def join(self, kind: str, parts: list[Any]) -> bool:
         return all(parts) if kind == "and" else any(parts)
 
+
+class CheckedEvaluation(Evaluation):
+    """Raises OverflowError where a value that is used does not fit in 64 bits. Until then it is carried as NaN."""
+
     def size(self, value: Dim | Cond) -> Any:
-        result = self(value)
-        if not I64_MIN <= result <= I64_MAX:
+        if (result := self(value)) != result:
             raise OverflowError
         return result
+
+    def polynomial(self, value: Dim) -> Any:
+        result = super().polynomial(value)
+        return result if I64_MIN <= result <= I64_MAX else math.nan
+
+    def compare(self, kind: str, difference: Dim) -> Any:
+        result = super().polynomial(difference)
+        return COMPARISONS[kind](result, 0) if result == result else result
+
+    def apply(self, kind: str, args: list[Any]) -> Any:
+        used = args[:1] if kind == "where" else args
+        return super().apply(kind, args) if all(arg == arg for arg in used) else math.nan
+
+    def join(self, kind: str, parts: list[Any]) -> Any:
+        return super().join(kind, parts) if all(part == part for part in parts) else math.nan
 
 
 class Substitution(Interpreter):

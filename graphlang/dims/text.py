@@ -5,23 +5,28 @@ from collections.abc import Callable
 
 from graphlang.dims.expr import ZERO, Atom, Cond, Dim, Symbol, all_atoms
 
+MAX_SPELLED = 30
+
+
+def has_label(atom: Atom) -> bool:
+    """Whether messages show the atom by a name."""
+    return atom.is_long or (atom.abbreviated and atom.length > MAX_SPELLED)
+
 
 class Notation:
-    """`name` gives the names of symbols and of abbreviated atoms. Without it, only long atoms go by a name."""
+    """`name` gives the names of symbols and of abbreviated atoms. Without it, the text is for a message."""
 
     def __init__(self, name: Callable[[Atom], str] | None = None) -> None:
         self.name = name or self._own_name
-        self.is_named: Callable[[Atom], bool] = lambda atom: atom.abbreviated if name else atom.is_long
-        self._abbreviations: dict[Atom, str] = {}
+        self.is_named: Callable[[Atom], bool] = (lambda atom: atom.abbreviated) if name else has_label
 
     def _own_name(self, atom: Atom) -> str:
         if isinstance(atom, Symbol):
             return atom.name
-        if atom not in self._abbreviations:
-            for part in all_atoms(atom.dim):
-                if part.is_long and part not in self._abbreviations:
-                    self._abbreviations[part] = f"size_{zlib.crc32(self.definition(part).encode()) % 16**4:04x}"
-        return self._abbreviations[atom]
+        for part in all_atoms(atom.dim, lambda part: not part.label):
+            if has_label(part) and not part.label:
+                part.label = f"size_{zlib.crc32(self.definition(part).encode()) % 16**4:04x}"
+        return atom.label
 
     def show(self, value: Dim | Cond) -> str:
         return self._sum(value) if isinstance(value, Dim) else self._cond(value)

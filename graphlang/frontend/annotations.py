@@ -41,13 +41,6 @@ class Annotations(Expressions):
             raise self.at(written).error(f"unknown dtype '{name}'{suggest(short, DTYPES)}")
         return DTYPES[name]
 
-    def as_size(self, syntax: Syntax) -> Value:
-        outer, self.in_type = self.in_type, True
-        try:
-            return self.value(syntax)
-        finally:
-            self.in_type = outer
-
     def dim(self, syntax: Syntax) -> Dim:
         value = self.as_size(syntax)
         return size(self.at(syntax), value, "a dim")

@@ -45,6 +45,13 @@ class Expressions:
     def value(self, syntax: Syntax) -> Value:
         return getattr(self, f"on_{syntax.kind}")(syntax, *syntax.items)
 
+    def as_size(self, syntax: Syntax) -> Value:
+        outer, self.in_type = self.in_type, True
+        try:
+            return self.value(syntax)
+        finally:
+            self.in_type = outer
+
     def on_name(self, syntax: Syntax, name: str) -> Value:
         for scope in (self.names, CONSTANTS, EXTRA_CONSTANTS):
             if name in scope:
@@ -103,6 +110,8 @@ class Expressions:
             if sum(map(len, sequences)) * (count or 1) > MAX_SEQUENCE:
                 raise b.error(f"a list made this way has at most {MAX_SEQUENCE} items")
             return type(left)([*left, *right]) if count is None else sequences[0] * max(count, 0)
+        if sign == "+" and isinstance(left, str) and isinstance(right, str) and len(left + right) <= MAX_SEQUENCE:
+            return left + right
         if sign in ("==", "!=") and (same := self.same_plain_value(left, right)) is not None:
             return same if sign == "==" else each.logical_not(b, same)
         return OPERATORS[sign](b, left, right)
@@ -142,7 +151,7 @@ class Expressions:
             with b.region(assumes=~first if decisive else first):
                 second = self.truth(right)
                 outer = isinstance(second, Cond) and not any(node.binds or node.results for node in b.current.nodes)
-            if outer and isinstance(second, Cond) and (self.in_type or not _divides_by_a_symbol(second)):
+            if outer and isinstance(second, Cond) and (self.in_type or not _may_divide_by_zero(b, second)):
                 return (each.logical_or if decisive else each.logical_and)(b, first, second)
             if first.constant is not None:
                 return self.truth(right)
@@ -196,7 +205,7 @@ class Expressions:
                     "this argument is given twice" if twice else "this must come before the keywords"
                 )
             else:
-                args.append(self.value(argument))
+                args.append(self.as_size(argument) if name == "require" else self.value(argument))
         b = self.at(syntax)
         if name not in self.functions:
             if name in DTYPES:
@@ -223,5 +232,5 @@ def _gather_variadic(b: Builder, name: str, args: list[Value], is_method: bool) 
     return args
 
 
-def _divides_by_a_symbol(cond: Cond) -> bool:
-    return any(atom.divisors for atom in cond.atoms)
+def _may_divide_by_zero(b: Builder, cond: Cond) -> bool:
+    return any(not b.facts.proves(~equal(divisor, 0)) for atom in cond.atoms for divisor in atom.divisors)

@@ -93,7 +93,11 @@ class LibraryOp(Definition):
 
     def __call__(self, b: Builder, /, *args: Value, **keywords: Value) -> Value:
         assert self.helper
-        return super().__call__(b, *args, **keywords)
+        within, b.within = b.within, b.within or f"in {self.name}: "
+        try:
+            return super().__call__(b, *args, **keywords)
+        finally:
+            b.within = within
 
 
 _library = resources.files("graphlang.ops").joinpath("library.graph").read_text(encoding="utf-8")

@@ -148,10 +148,13 @@ class Body(Annotations):
         initial = self.carried(block)
         first = astype(self.b, self.truth(test), BOOL)
         flag = test.items[0] if test.kind == "name" and test.items[0] in initial else FLAG
-        if flag != FLAG and not (isinstance(old := initial[flag], Node) and old.type == first.type):
+        if flag != FLAG and not (isinstance(old := initial[flag], Node) and old.dtype is BOOL and not old.rank):
             flag = FLAG
 
         def body(carried: Values) -> Values:
+            known = self.nested(None, carried).truth(test)
+            if isinstance(known, Cond) and not any(node.binds or node.results for node in self.b.current.nodes):
+                self.b.current.assumes, self.b.facts = known, self.b.facts.assume(known)
             inner = self.nested(block, carried)
             return inner.names | ({FLAG: astype(self.b, inner.truth(test), BOOL)} if flag == FLAG else {})
 

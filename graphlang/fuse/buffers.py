@@ -47,6 +47,27 @@ class Buffers:
     def array(self, tensor: Tensor, buffer: Expr) -> p.Array:
         return p.Array(buffer, tensor.dtype, tuple(self.size(extent, tensor.scope) for extent in tensor.dims))
 
+    def view(self, tensor: Tensor) -> p.View:
+        """The tensor in memory. A slice or a transposition of what is there already is not copied."""
+
+        def build(root: Site) -> p.View | None:
+            site, index, loops = root.loops(tensor.dims, "parallel")
+            element, counters = site.read(tensor, index), {symbol for symbol, _ in loops}
+            position = root.nest.polynomials.get(element.args[1]) if element.op == "load" else None
+            if position is None or position.symbols & set(root.nest.data.values()):
+                return None
+            strides = [position.split(i)[0] for i in index]
+            offset = position - sum((stride * i for stride, i in zip(strides, index)), ZERO)
+            if any(size.symbols & counters for size in (offset, *strides)):
+                return None
+            return p.View(self.array(tensor, element.args[0]), root.expr(offset), tuple(map(root.expr, strides)))
+
+        direct = self.fused(self.scope, build, tensor) if tensor.is_lazy and not tensor.cost else None
+        if direct is None:
+            strides = [self.size(product(tensor.dims[axis + 1 :])) for axis in range(len(tensor.dims))]
+            return p.View(self.array(tensor, self.store(tensor)), self.size(ZERO), tuple(strides))
+        return direct
+
     def allocate(self, tensor: Tensor, buffer: Expr, scope: Scope) -> None:
         sizes = ", ".join(["{}"] * len(tensor.dims))
         failure = self.failure(Failure(f"{verbatim(OUT_OF_MEMORY)} {tensor.dtype}[{sizes}]", tensor.node.span))

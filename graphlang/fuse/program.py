@@ -3,7 +3,6 @@
 from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from graphlang.dims import Cond, Dim, Facts, Symbol, all_atoms, equal, every, product
@@ -15,7 +14,7 @@ from graphlang.fuse.sizes import NEVER
 from graphlang.fuse.tensors import Scope, Tensor
 from graphlang.ir.graph import Graph
 from graphlang.ir.node import FOR, IF, OVERFLOW, WHILE, Node, Region, Requirement, map_leaves
-from graphlang.ir.prune import prune
+from graphlang.ir.prune import carrying, prune
 from graphlang.ops import checks
 from graphlang.ops.movement import copy, flatten, put, reshape, unflatten
 from graphlang.ops.sizes import as_i64
@@ -188,7 +187,7 @@ class _Writer(Buffers):
         return self.update(x, update, place, needed)
 
     def step(self, node: Node, operands: dict[str, Any]) -> None:
-        arrays = tuple(self.array(t, self.store(t)) for t in operands.values() if isinstance(t, Tensor))
+        arrays = tuple(self.view(t) for t in operands.values() if isinstance(t, Tensor))
         options = {name: value for name, value in operands.items() if not isinstance(value, Tensor | Dim)}
         buffer = var(node.name or node.op.name)
         result = self.define(node, buffer=buffer)
@@ -263,9 +262,8 @@ class _Writer(Buffers):
     def rerun_checks(self, loop: Node, failed: Expr) -> None:
         """If any trip of a map fails, runs its checks in order, to report the first."""
         (body,) = loop.regions
-        only_checks = prune(Region(body.parameters[:1], body.nodes, [], body.assumes))
         with self.inside(Region()) as scope:
-            self.loop(replace(loop, operands=loop.operands | {"initial": ()}, regions=(only_checks,), results=()))
+            self.loop(carrying(loop, [], prune(Region(nodes=body.nodes)).nodes))
             scope.block.append(p.Fail(self.failure(Failure(OVERFLOW, loop.span)), ()))
         self.scope.block.append(p.If(failed, scope.block, p.Block()))
 

@@ -39,6 +39,7 @@ class Nest:
         self.polynomials: dict[Expr, Dim] = {}
         self.copies: Counter[Tensor] = Counter()
         self.on_trial = False  # the result is a map, and is built only to see whether its body fuses
+        self.reading: set[Expr] | None = None  # what the index of the element being built depends on
         self.root = Site(self, None, TRUE)
 
     def variables_of(self, dims: Sequence[Dim]) -> set[Expr]:
@@ -94,6 +95,7 @@ class Site:
         self.facts: Facts = (parent or nest.scope).facts.assume(assumes)
         self.sizes = Sizes(ChainMap({}, nest.symbols, *nest.scope.variables.maps), self.facts, nest.polynomials)
         self.elements: ChainMap[tuple[Tensor, Index], Expr] = parent.elements.new_child() if parent else ChainMap()
+        self.varies = nest.reading  # for a reduction, the outer counters that it depends on
         self.position: Dim = ZERO  # in a map's body, the trip
 
     def expr(self, value: Dim | Cond) -> Expr:
@@ -157,7 +159,10 @@ class Site:
             site, uses = self, self.nest.variables_of(index)
             while site.counter is not None and site.counter not in uses and site.parent:
                 site = site.parent
+            if tensor.owner:
+                uses |= self.nest.variables_of([outer.position for outer in self.chain()])
             self.weigh(tensor, uses)
+            self.nest.reading = uses
             assert tensor.element
             site.elements[tensor, index] = element = tensor.element(site, index)
             if self.divides_for_each(tensor, element):
@@ -189,9 +194,11 @@ class Site:
 
     def repeats(self, tensor: Tensor, uses: set[Expr]) -> bool:
         """Whether some loop around the element, once it is hoisted, does not change its index."""
-        sites = list(self.chain())
-        if tensor.owner:
-            uses = uses | self.nest.variables_of([site.position for site in sites])
+        sites: list[Site] = []
+        for site in self.chain():  # a reduction is itself moved out of the loops that it does not depend on
+            inner = next((s for s in reversed(sites) if s.kind == "reduce"), None)
+            if site.kind != "parallel" or inner is None or inner.varies is None or site.counter in inner.varies:
+                sites.append(site)
         while sites and sites[0].kind != "guard" and sites[0].counter not in uses:
             if sites.pop(0).kind == "reduce":  # nothing moves further out than the reduction's own test for no trips
                 break

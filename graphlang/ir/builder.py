@@ -28,13 +28,15 @@ class Builder:
         self.conditional = False  # inside a loop or branch, which may never run
         self.trusted = False  # requirements are known to hold, and are not recorded
         self.unit_dims: set[Dim] = set()  # lengths of slices of at most one element
+        self.within = ""  # the library op being built, as the start of a message
         self.callers: list[object] = []  # the graphs whose bodies are being built
         self._known: ChainMap[object, Node] = ChainMap()
         self._symbol_numbers = count(1)
+        self._op: Op | None = None
         self._added = 0
 
     def error(self, message: str) -> CompileError:
-        return CompileError(message, self.span)
+        return CompileError(self.within + message, self.span)
 
     def symbol(self, low: int, high: int, name: str | None = None) -> Symbol:
         return Symbol(name or f"n{next(self._symbol_numbers)}", low, high, anonymous=name is None)
@@ -44,13 +46,14 @@ class Builder:
 
     def require(self, cond: Cond, message: str) -> None:
         """The op being built needs `cond`, and may rely on it from here on."""
+        self.require_divisors(cond)
         left = self.facts.decide(cond)
         if left == TRUE:
             return
         if not self.trusted:
             if left == FALSE and not self.conditional:
                 raise self.error(message if cond.constant is not None else f"{message}: {cond} is never true")
-            self.pending += (Requirement(cond if left == FALSE else left, message, self.span),)
+            self.pending += (Requirement(cond if left == FALSE else left, self.within + message, self.span, self._op),)
         if left != FALSE:
             self.facts = self.facts.assume(left)
 
@@ -60,9 +63,9 @@ class Builder:
         self.require(equal(a, b), message)
 
     @contextmanager
-    def operation(self, args: Sequence[Node] = ()) -> Iterator[None]:
+    def operation(self, args: Sequence[Node] = (), op: Op | None = None) -> Iterator[None]:
         """The reach of one op's requirements. Others may not rely on them, since the op may turn out to be dead."""
-        pending, facts = self.pending, self.facts
+        outer, self._op = (self.pending, self.facts, self._op), op
         start = len(self.current.nodes)
         for size in {size for arg in args for size in arg.dims}:
             if size.interval[0] < 0:
@@ -70,7 +73,7 @@ class Builder:
         try:
             yield
         finally:
-            self.pending, self.facts = pending, facts
+            self.pending, self.facts, self._op = outer
             for node in self.current.nodes[start:]:
                 self.learn(node)
 

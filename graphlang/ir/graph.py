@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from graphlang.dims import TRUE, Cond, Dim, Facts, Substitution, Symbol, equal
+from graphlang.dims import TRUE, Atom, Cond, Dim, Facts, Notation, Substitution, Symbol, all_atoms, equal
+from graphlang.dims.text import has_label
 from graphlang.errors import CompileError
 from graphlang.ir.node import Node, Region, Requirement
 from graphlang_grammar import Span
@@ -78,6 +79,27 @@ class Graph:
         return _plan_entry(self)
 
     @property
+    def legend(self) -> list[str]:
+        """What each name in the outputs' dims and in the requirements stands for, unless it is an input's."""
+        sizes: list[Dim | Cond] = [size for node in self.outputs for size in node.dims]
+        sizes += [requirement.condition for requirement in self.requirements]
+        atoms = dict.fromkeys(atom for size in sizes for atom in all_atoms(size))
+        owners = [
+            owner
+            for node in self.body.walk()
+            for owner in (node, *node.results, *(p for r in node.regions for p in r.parameters))
+        ]
+        meanings: dict[Atom, str] = {
+            symbol: f"comes from {node.span.text!r}" if axis is None else f"is the size of axis {axis} of '{node.name}'"
+            for node in owners
+            for symbol, axis in node.binds
+            if symbol.anonymous and node.span
+        }
+        notation = Notation()
+        meanings |= {atom: f"= {notation.definition(atom)}" for atom in atoms if has_label(atom)}
+        return [f"{notation.name(atom)} {meanings[atom]}" for atom in atoms if atom in meanings]
+
+    @property
     def warnings(self) -> list[tuple[str, Span | None]]:
         """Where promotion, and not the source, turned f32 into f64."""
         return [
@@ -98,16 +120,15 @@ class Graph:
         facts = facts.assume(region.assumes)
         for node in region.nodes:
             stated = [Requirement(**node.operands, span=node.span)] if node.op.name == "require" else []
-            for cond, message, span in (*node.requires, *stated):
+            for cond, message, span, _ in (*node.requires, *stated):
                 if not facts.proves(cond):
                     from graphlang.dims.solver import refute
 
                     if (answer := refute(cond, facts)) != "proved":
                         example = {s.name: value for s, value in answer.items()} if isinstance(answer, dict) else None
                         statable = not conditional and all(self.symbols.get(s.name) is s for s in cond.symbols)
-                        found.append(
-                            OpenRequirement(cond, message, span, example, f"where {cond}" if statable else None)
-                        )
+                        clause = f"where {cond}" if statable else None
+                        found.append(OpenRequirement(cond, message, span, example, clause))
                     facts = facts.assume(cond)
             for inner in node.regions:
                 after = self._gather_requirements(inner, facts, found, conditional or not node.op.is_composite)

@@ -34,6 +34,7 @@ class Op:
 
 
 PARAMETER = Op("parameter")  # an input, a carried value, or a result of a loop or branch
+SUBSCRIPT = Op("subscript")  # never a node; the source of requirements that indexing makes
 FOR, WHILE, IF = Op("for"), Op("while"), Op("if")
 
 
@@ -43,6 +44,7 @@ class Requirement(NamedTuple):
     cond: Cond
     message: str
     span: Span | None
+    op: Op | None = None  # the op that needs it, which may be one that left only other nodes
 
     def failure(self, kind: type[GraphError] = RunError) -> tuple[Failure, list[Symbol]]:
         """The error for a run that breaks it, and the symbols whose values it shows."""
@@ -58,6 +60,7 @@ class Node:
 
     An operand is a Node, a Dim, a Cond, a plain value, or a tuple of those.
     `binds` lists the symbols that get their value here: the size of an axis, or for None the node's one element.
+    `requires` is checked before the node is computed. Rewriting writes it out as `require` statements.
     A loop or branch has no value of its own; its `results` have.
     """
 

@@ -63,11 +63,10 @@ class Printer:
     def text(self) -> str:
         graph = self.graph
         inputs = set(graph.symbols.values())
-        closed = all(
-            size.symbols <= inputs and not any(atom.abbreviated for atom in all_atoms(size))
-            for node in graph.outputs
-            for size in node.dims
-        )
+        atoms = {atom for node in graph.outputs for size in node.dims for atom in all_atoms(size)}
+        # The header can name only the inputs' symbols, and is read after the checks, which could simplify it.
+        learns = any(node.op.teaches for node in graph.body.nodes)
+        closed = all(atom in inputs if isinstance(atom, Symbol) else not (atom.abbreviated or learns) for atom in atoms)
         header = signature(graph) if closed else _header(graph, Notation(), "")
         self.region(graph.body)
         self.line(f"return {', '.join(map(self.value, graph.outputs))}")

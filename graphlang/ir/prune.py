@@ -56,17 +56,24 @@ def _prune_branch(node: Node, live: Live) -> Node:
     return replace(node, regions=regions, results=tuple(node.results[k] for k in wanted))
 
 
+def carrying(loop: Node, positions: list[int], nodes: list[Node]) -> Node:
+    """The loop with only some of its carried values, and with `nodes` as its body."""
+    (body,) = loop.regions
+    counter, carried = body.parameters[: loop.op is FOR], body.parameters[loop.op is FOR :]
+    region = Region(counter + [carried[k] for k in positions], nodes, [body.yields[k] for k in positions], body.assumes)
+    operands = loop.operands | {"initial": tuple(loop.operands["initial"][k] for k in positions)}
+    return replace(loop, operands=operands, regions=(region,), results=tuple(loop.results[k] for k in positions))
+
+
 def _prune_loop(node: Node, live: Live) -> Node:
     (body,) = node.regions
-    counter, carried = body.parameters[: node.op is FOR], body.parameters[node.op is FOR :]
+    pairs = list(enumerate(zip(node.results, body.parameters[node.op is FOR :])))
 
     def needed() -> list[int]:
-        used = [_is_used(result, live) or _is_used(value, live) for result, value in zip(node.results, carried)]
-        return [k for k in range(len(carried)) if used[k] or (node.op is WHILE and k == 0)]
+        return [k for k, pair in pairs if any(_is_used(value, live) for value in pair) or (node.op is WHILE and k == 0)]
 
     while True:
         wanted = needed()
-        pruned = _prune(body, counter + [carried[k] for k in wanted], [body.yields[k] for k in wanted], live)
+        pruned = _prune(body, [], [body.yields[k] for k in wanted], live)
         if needed() == wanted:
-            operands = node.operands | {"initial": tuple(node.operands["initial"][k] for k in wanted)}
-            return replace(node, operands=operands, regions=(pruned,), results=tuple(node.results[k] for k in wanted))
+            return carrying(node, wanted, pruned.nodes)

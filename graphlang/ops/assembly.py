@@ -21,7 +21,7 @@ from graphlang.ops.movement import (
     stretch,
     with_dim,
 )
-from graphlang.ops.ordering import cumsum, searchsorted
+from graphlang.ops.ordering import repeated_positions
 from graphlang.ops.reductions import sum_
 from graphlang.ops.sizes import int_, size, sizes
 from graphlang.ops.slicing import dynamic_slice, stride
@@ -142,7 +142,7 @@ def repeat(b: Builder, x: Node, repeats: Value, axis: int | None = None) -> Node
     counts = checked_counts(b, counts)
     total = dim(sum(repeats)) if fixed else int_(b, sum_(b, counts), ZERO, dim(2**56))
     with b.trusting():
-        return take(b, x, searchsorted(b, cumsum(b, counts), iota(b, total), "right"), axis, "clip")
+        return take(b, x, repeated_positions(b, counts, total), axis, "clip")
 
 
 @composite

@@ -1,9 +1,9 @@
 """Loops and branches. The caller gives each body as a function that builds it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
-from graphlang.dims import I64_MAX, MAX_DIM, TRUE, Cond, Dim, Facts, Symbol, equal
+from graphlang.dims import I64_MAX, MAX_DIM, TRUE, ZERO, Cond, Dim, Facts, Substitution, Symbol, equal
 from graphlang.errors import CompileError
 from graphlang.ir.builder import Builder
 from graphlang.ir.node import FOR, IF, NO_VALUE, WHILE, Node, Op, Region
@@ -22,10 +22,6 @@ def _placeholder(b: Builder, name: str, type_: TensorType, varying: set[int]) ->
     return b.parameter(replace(type_, dims=dims), name, [(symbol, axis) for axis, symbol in symbols.items()])
 
 
-def _differing(facts: Facts, expected: Sequence[Dim], found: Sequence[Dim]) -> set[int]:
-    return {axis for axis, pair in enumerate(zip(expected, found)) if not facts.proves(equal(*pair))}
-
-
 def _meet(b: Builder, name: str, first: TensorType, second: TensorType, where: str) -> TensorType:
     """The type of a name that has either of two values. Only a weak one gives way."""
     dtype = promote([first, second])
@@ -34,35 +30,61 @@ def _meet(b: Builder, name: str, first: TensorType, second: TensorType, where: s
     return TensorType(dtype, first.dims, first.weak and second.weak)
 
 
-def _loop(b: Builder, op: Op, initial: Values, body: Callable[..., Values], count: Dim | None, counter: str) -> Values:
-    """Builds the body until the carried types settle: a weak start takes a dtype, and a changing size a symbol."""
-    initial = {
-        name: tensor(b, v, f"the carried '{name}'") if not type_of(b, v).weak else v for name, v in initial.items()
-    }
-    types = {name: type_of(b, value) for name, value in initial.items()}
-    varying: dict[str, set[int]] = {name: set() for name in initial}
-    span = b.span
-    while True:
-        carried = {name: _placeholder(b, name, types[name], varying[name]) for name in initial}
-        counters, assumes = [], TRUE
+@dataclass
+class _Carried:
+    """What is believed of a carried value. A size stays, or else grows by a fixed amount each trip, or else varies."""
+
+    name: str
+    type: TensorType
+    growth: dict[int, Dim] = field(default_factory=dict)
+    varying: set[int] = field(default_factory=set)
+
+    def dims(self, trips: Dim) -> tuple[Dim, ...]:
+        return tuple(extent + trips * self.growth.get(axis, 0) for axis, extent in enumerate(self.type.dims))
+
+    def after(self, b: Builder, trips: Dim) -> Node:
+        return _placeholder(b, self.name, replace(self.type, dims=self.dims(trips)), self.varying)
+
+    def revise(self, b: Builder, found: TensorType, counter: Symbol | None, outer: Facts) -> bool:
+        """Whether the body's result bears the belief out, which proves it by induction. If not, believes less."""
+        before = self.type, dict(self.growth), set(self.varying)
+        self.type = _meet(b, self.name, self.type, found, "before the loop and {} after its body")
+        local = _bound_symbols(b.current)
+        for axis, (have, want) in enumerate(zip(found.dims, self.dims(counter.dim + 1 if counter else ZERO))):
+            if axis in self.varying or b.facts.proves(equal(have, want)):
+                continue
+            if counter and axis not in self.growth and have.symbols & local <= {counter}:
+                self.growth[axis] = Substitution({counter: ZERO}, outer)(have) - self.type.dims[axis]
+            else:
+                self.varying.add(axis)
+        return before == (self.type, self.growth, self.varying)
+
+
+def _bound_symbols(region: Region) -> set[Symbol]:
+    owners = [*region.parameters, *(owner for node in region.nodes for owner in (node, *node.results))]
+    return {symbol for owner in owners for symbol, _ in owner.binds}
+
+
+def _loop(b: Builder, op: Op, initial: Values, body: Callable[..., Values], count: Dim | None, name: str) -> Values:
+    """Builds the body until the carried types settle."""
+    initial = {key: v if type_of(b, v).weak else tensor(b, v, f"the carried '{key}'") for key, v in initial.items()}
+    beliefs = [_Carried(key, type_of(b, value)) for key, value in initial.items()]
+    span, outer, settled = b.span, b.facts, False
+    while not settled:
+        counter, counters, assumes = None, [], TRUE
         if count is not None:
-            symbol = Symbol(counter, 0, max(0, min(count.interval[1], I64_MAX) - 1))
-            counters = [b.parameter(TensorType(I64, ()), counter, [(symbol, None)])]
-            assumes = (symbol.dim < count) & (count >= 1)
+            counter = Symbol(name, 0, max(0, min(count.interval[1], I64_MAX) - 1))
+            counters = [b.parameter(TensorType(I64, ()), name, [(counter, None)])]
+            assumes = (counter.dim < count) & (count >= 1)
+        carried = {belief.name: belief.after(b, counter.dim if counter else ZERO) for belief in beliefs}
         with b.region([*counters, *carried.values()], assumes) as region:
-            results = body(*(node.binds[0][0].dim for node in counters), carried)
-            b.span, settled = span, True
-            for name, value in carried.items():
-                found = type_of(b, results[name])
-                met = _meet(b, name, types[name], found, "before the loop and {} after its body")
-                changing = varying[name] | _differing(b.facts, value.dims, found.dims)
-                settled &= met == types[name] and changing == varying[name]
-                types[name], varying[name] = met, changing
-            if settled:
-                region.yields = [adopt(b, results[name], types[name].dtype) for name in initial]
-                break
-    starts = tuple(adopt(b, value, types[name].dtype) for name, value in initial.items())
-    finals = {name: _placeholder(b, name, types[name], varying[name]) for name in initial}
+            results = body(counter.dim, carried) if counter else body(carried)
+            b.span = span
+            verdicts = [belief.revise(b, type_of(b, results[belief.name]), counter, outer) for belief in beliefs]
+            if settled := all(verdicts):
+                region.yields = [adopt(b, results[belief.name], belief.type.dtype) for belief in beliefs]
+    starts = tuple(adopt(b, initial[belief.name], belief.type.dtype) for belief in beliefs)
+    finals = {belief.name: belief.after(b, b.facts.max(count or ZERO, 0)) for belief in beliefs}
     with b.operation():
         node = b.make(op, NO_VALUE, initial=starts, **({} if count is None else {"count": count}))
         b.append(replace(node, regions=(region,), results=tuple(finals.values())))
@@ -91,13 +113,7 @@ def branch(b: Builder, cond: Cond | Node, bodies: Sequence[Callable[[], Values]]
             outcomes.append(({name: _as_tensor(b, value) for name, value in body().items()}, b.facts))
         regions.append(region)
     b.span = span
-    local = {
-        symbol
-        for region in regions
-        for node in region.nodes
-        for own in (node, *node.results)
-        for symbol, _ in own.binds
-    }
+    local = set().union(*map(_bound_symbols, regions))
     results: dict[str, Node] = {}
     clashes: Values = {}
     for name in (name for name in outcomes[0][0] if name in outcomes[1][0]):

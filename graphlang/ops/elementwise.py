@@ -18,10 +18,9 @@ from graphlang.ops.sizes import LOGIC, SIZE_ARITHMETIC, SIZE_COMPARISONS, condit
 from graphlang.ops.table import OPS, Array, Definition, Index, Site, Tensor, Value, alias, composite, macro, primitive
 from graphlang.ops.values import Number, adopt, astype, cast_array, describe, tensor, type_of, unify
 from graphlang_runtime.dtypes import BOOL, C64, C128, F32, F64, I64, U64, DType
-from graphlang_runtime.expr import Expr, intrinsic, select, when
+from graphlang_runtime.expr import Expr, intrinsic, library, select, when
 from graphlang_runtime.numerics import arithmetic as k
 from graphlang_runtime.numerics import convert as parts
-from graphlang_runtime.numerics.elementary import function
 
 MAX_LITERAL_BITS = 4096
 SLOW = 12  # the cost of a division or an elementary function
@@ -166,7 +165,7 @@ def _erf(x: Array) -> Array:
 
 def _power(x: Array, y: Array) -> Array:
     """Takes an integer exponent as unsigned; `pow` checks that it is not negative."""
-    if x.dtype.kind == "i":
+    if x.dtype.kind in "iu":
         return np.power(x.astype(f"u{x.itemsize}"), y.astype(f"u{x.itemsize}")).astype(x.dtype)
     return np.float_power(x, y).astype(x.dtype)  # np.power turns an exponent of 0.5 into sqrt, but only sometimes
 
@@ -213,11 +212,11 @@ Elementwise("copysign", np.copysign, partial(intrinsic, "copysign"))
 Elementwise("nextafter", np.nextafter, k.next_after, meaning=_next_after, bitwise=True)
 Elementwise("logaddexp", np.logaddexp, k.log_add_exp, cost=SLOW)
 sqrt = Elementwise("sqrt", np.sqrt, partial(intrinsic, "sqrt"), cost=SLOW)
-Elementwise("erf", np.tanh, partial(function, "erf"), cost=SLOW, meaning=_erf)
+Elementwise("erf", np.tanh, partial(library, "erf"), cost=SLOW, meaning=_erf)
 for (
     _name
 ) in "exp expm1 log log1p log2 log10 sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh hypot".split():  # noqa: SIM905
-    Elementwise(_name, getattr(np, _name), partial(function, _name), cost=SLOW)
+    Elementwise(_name, getattr(np, _name), partial(library, _name), cost=SLOW)
 alias(remainder, "mod")
 
 

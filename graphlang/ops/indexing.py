@@ -7,7 +7,7 @@ import numpy as np
 
 from graphlang.dims import ONE, ZERO, Cond, Dim, product
 from graphlang.ir.builder import Builder
-from graphlang.ir.node import Node, leaves
+from graphlang.ir.node import SUBSCRIPT, Node, leaves
 from graphlang.ops import elementwise as each
 from graphlang.ops.arguments import integers
 from graphlang.ops.gathers import align, index, positions, scatter, take
@@ -151,7 +151,7 @@ def _flatten_mask(b: Builder, x: Node, items: Sequence[Value]) -> tuple[Node, Se
 
 
 def get_item(b: Builder, x: Node, items: Sequence[Value]) -> Node:
-    with b.operation([x]):
+    with b.operation([x], SUBSCRIPT):
         subscript = Subscript(b, *_flatten_mask(b, x, items))
         x, axes, arrays = subscript.sliced(b), list(subscript.arrays), list(subscript.arrays.values())
         if len(axes) == 1 and axes[0] == subscript.place:
@@ -180,7 +180,7 @@ def set_item(b: Builder, x: Node, items: Sequence[Value], value: Value, combine:
             raise b.error(f"{combine.name} cannot update at an array of indices")
         else:
             value = adopt(b, value, combined.dtype)
-    with b.operation([x]):
+    with b.operation([x], SUBSCRIPT):
         value = value if combine else assigned(b, value, x.dtype)
         if len(items) == 1 and _is_mask(mask := _normalise(b, items[0])) and not value.rank:
             spread = expand_dims(b, mask, list(range(mask.rank, x.rank)))

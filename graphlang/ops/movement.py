@@ -77,10 +77,13 @@ def reshape(b: Builder, x: Node, shape: Shape) -> Node:
         for extent in given:
             b.require(extent >= 1, f"{problem}, where -1 could be any size")
         b.facts = b.facts.assume(product(given) >= 1)
-        missing = b.facts.div(x.type.size, product(given))
-        shape = tuple(missing if extent == -1 else extent for extent in shape)
-    b.require_equal(product(shape), x.type.size, problem)
-    return x if shape == x.dims and not b.pending else b.add(reshape, like(x, shape), x=x, shape=shape)
+    dims = tuple(b.facts.div(x.type.size, product(given)) if extent == -1 else extent for extent in shape)
+    b.require_equal(product(dims), x.type.size, problem)
+    return (
+        x
+        if dims == x.dims and not b.pending
+        else b.add(reshape, like(x, dims), x=x, shape=shape if b.pending else dims)
+    )
 
 
 reshape.evaluate(lambda x, shape: np.reshape(x, shape))

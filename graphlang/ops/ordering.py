@@ -9,7 +9,7 @@ from graphlang.ir.builder import Builder
 from graphlang.ir.node import Node
 from graphlang.ir.types import TensorType
 from graphlang.ops import elementwise as each
-from graphlang.ops.arguments import axis_of
+from graphlang.ops.arguments import Indices, axis_of
 from graphlang.ops.movement import ravel, require_sizes
 from graphlang.ops.reductions import accumulator, count_true
 from graphlang.ops.table import Array, Definition, Value, macro, primitive
@@ -69,16 +69,25 @@ def true_positions(b: Builder, mask: Node, count: Dim) -> Node:
     return b.add(true_positions, TensorType(I64, (count,)), mask=astype(b, mask, BOOL), count=count)
 
 
-def _true_positions(mask: Array, count: int) -> Array:
-    found = np.flatnonzero(mask)[:count]
-    return np.pad(found, (0, count - found.size))
+@primitive
+def repeated_positions(b: Builder, counts: Indices, total: Dim) -> Node:
+    """Each flat position as often as its count says: the first `total` of those, and 0 if there are fewer."""
+    require_sizes(b, [total])
+    return b.add(repeated_positions, TensorType(I64, (total,)), counts=ravel(b, astype(b, counts, I64)), total=total)
+
+
+def _positions(counts: Array, total: int) -> Array:
+    ends = np.cumsum(np.clip(counts.ravel().astype(np.int64), 0, total))
+    found = np.searchsorted(ends, np.arange(total), "right")
+    return np.where(found < counts.size, found, 0)
 
 
 step(sort, lambda x, axis: np.sort(x, axis, kind="stable"))
 step(argsort, lambda x, axis: np.argsort(x, axis, kind="stable"))
 step(searchsorted, lambda x, values, side: np.searchsorted(x, values, side))
 step(cumsum, lambda x, axis: np.cumsum(x, axis))
-step(true_positions, _true_positions)
+step(true_positions, lambda mask, count: _positions(mask, count))
+step(repeated_positions, _positions)
 
 
 @macro

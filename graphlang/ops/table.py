@@ -91,7 +91,7 @@ class Definition(Op):
         return element_at
 
     def __call__(self, b: Builder, /, *args: Value, **keywords: Value) -> Any:
-        with b.operation([arg for arg in leaves((args, keywords)) if isinstance(arg, Node)]):
+        with b.operation([arg for arg in leaves((args, keywords)) if isinstance(arg, Node)], self):
             operands = self.bind(b, args, keywords)
             result = self.trace(b, operands) if self.is_composite else self.build(b, **operands)
         return result.constant if isinstance(result, Dim | Cond) and result.constant is not None else result
@@ -107,7 +107,7 @@ class Definition(Op):
     def trace(self, b: Builder, operands: dict[str, Any]) -> Value:
         if any(isinstance(leaf, Node) and leaf.type.weak for leaf in leaves(operands)):
             return self.build(b, **operands)  # text cannot say that a tensor is weak, so the call could not be printed
-        with b.region(conditional=False) as body:
+        with b.region(conditional=False) as body, b.operation(op=self):
             result = self.build(b, **operands)
         inner = {symbol for node in body.nodes for owner in (node, *node.results) for symbol, _ in owner.binds}
         if (

@@ -12,8 +12,8 @@ from graphlang.dims import Cond, Dim, Substitution, Symbol
 from graphlang.errors import CompileError
 from graphlang.ir.builder import Builder
 from graphlang.ir.graph import Graph
-from graphlang.ir.node import Node, Op, Region, map_leaves
-from graphlang.ir.prune import prune
+from graphlang.ir.node import FOR, WHILE, Node, Op, Region, map_leaves
+from graphlang.ir.prune import carrying, prune
 from graphlang.ir.types import TensorType
 from graphlang.ops.checks import require
 from graphlang.ops.movement import retype
@@ -60,6 +60,7 @@ class Rewriter:
         self.name, self.rules, self.trace = name, rules, trace
         self.b = Builder()
         self.b.trusted = True
+        self.settling = False  # leaves with a node the requirements that its own line of text would make again
         self.nodes: dict[Node, Node] = {}
         self.symbols = dict(sizes)
         self.simplify = Substitution(self.symbols, self.b.facts)
@@ -101,19 +102,26 @@ class Rewriter:
 
     def visit(self, node: Node, chain: tuple[str, ...]) -> None:
         b = self.b
+        kept = []
         for requirement in node.requires:
-            b.span = requirement.span
-            require(b, self.size(requirement.cond), requirement.message)
+            b.span, cond = requirement.span, self.size(requirement.cond)
+            if not (self.settling and requirement.op in (None, node.op)):
+                require(b, cond, requirement.message)
+            elif not b.facts.proves(cond):
+                kept.append(requirement._replace(cond=cond))
+        node = self.without_invariants(node) if node.op in (FOR, WHILE) else node
+        rules, self.rules = self.rules, () if node.op.is_composite else self.rules  # its inside waits for `expand`
+        regions, self.rules = tuple(map(self.region, node.regions)), rules
         new = replace(
             node,
             operands=map_leaves(node.operands, self.operand),
             type=self.type(node.type),
-            requires=(),
-            regions=node.regions if node.op.is_composite else tuple(map(self.region, node.regions)),
+            requires=tuple(kept),
+            regions=regions,
             results=tuple(map(self.placeholder, node.results)),
         )
         for candidate in self.rules:
-            if candidate.ops and new.op not in candidate.ops:
+            if kept or (candidate.ops and new.op not in candidate.ops):
                 continue
             b.span = node.span
             with b.region() as built, b.operation(new.args):
@@ -121,6 +129,17 @@ class Rewriter:
             if replacement is not None:
                 return self.replace(node, new, built.nodes, replacement, (*chain, candidate.name))
         self.redirect(node, b.append(new))
+
+    def without_invariants(self, loop: Node) -> Node:
+        """A carried value that the body hands on unchanged is just its start."""
+        (body,) = loop.regions
+        carried, initial, kept = body.parameters[loop.op is FOR :], loop.operands["initial"], []
+        for k, value in enumerate(carried):
+            if body.yields[k] is not value or value.binds or (loop.op is WHILE and k == 0):
+                kept.append(k)
+            else:
+                self.nodes[value] = self.nodes[loop.results[k]] = self.operand(initial[k])
+        return carrying(loop, kept, body.nodes)
 
     def replace(
         self, node: Node, new: Node, built: list[Node], replacement: Replacement, chain: tuple[str, ...]

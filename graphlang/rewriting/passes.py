@@ -8,10 +8,17 @@ from graphlang.ir.graph import Graph
 from graphlang.rewriting import lowerings, simplify
 from graphlang.rewriting.driver import Rewriter, Rule, Trace
 
-FOLDING = [simplify.fold_constants, simplify.known_int, simplify.proved_check, simplify.known_branch, simplify.no_trips]
+FOLDING = [
+    simplify.identity,
+    simplify.fold_constants,
+    simplify.known_int,
+    simplify.proved_check,
+    simplify.known_branch,
+    simplify.no_trips,
+]
 
 PASSES: dict[str, list[Rule]] = {
-    # First, so that every check is a statement of its own before a rule can remove the op that it belongs to.
+    # First, so that the checks inside an op are statements of their own before a rule can remove it.
     "expand": [simplify.expand, *FOLDING],
     # After folding, which may make a gather's indices or a slice's bounds constant. The special gathers go first.
     "lower": [
@@ -21,16 +28,27 @@ PASSES: dict[str, list[Rule]] = {
         lowerings.scatter_to_loop,
         lowerings.slice_to_dynamic_ops,
         lowerings.band_to_select,
+        simplify.identity,
     ],
-    # Last, since lowering leaves reshapes and slices that do nothing.
+    # Last, since lowering leaves chains of reshapes and transpositions, and constants to fold.
     "simplify": [
         *FOLDING,
-        simplify.identity,
         simplify.whole_update,
         simplify.reshape_of_reshape,
         simplify.transpose_of_transpose,
     ],
 }
+
+
+def settle(graph: Graph) -> Graph:
+    """Finishes a graph from the front end, so that its text says all of it.
+
+    Indexing and other macros leave no node of their own, so their requirements become statements. That had to wait
+    until it was known which of them are live.
+    """
+    rewriter = Rewriter("settle", [simplify.identity], None, {})
+    rewriter.settling = True
+    return rewriter.graph(graph)
 
 
 def run_passes(

@@ -272,11 +272,36 @@ def walk(roots: Iterable[Expr], children: Callable[[Expr], Iterable[Expr]] = lam
     return iter(sorted(seen, key=lambda e: e.serial))
 
 
+def transform(roots: list[Expr], change: Callable[[Expr, Expr], Expr]) -> list[Expr]:
+    """Rebuilds expressions from the leaves up. `change` takes each as it was, and as it is with its new arguments."""
+    new: dict[Expr, Expr] = {}
+    for e in walk(roots):
+        args = tuple(new[arg] for arg in e.args)
+        rebuilt = (
+            e
+            if args == e.args
+            else binary(e.op, *args)
+            if e.op in _FOLD
+            else Expr.of(e.op, e.dtype, *args, attr=e.attr)
+        )
+        new[e] = change(e, rebuilt)
+    return [new[root] for root in roots]
+
+
 def substitute(roots: list[Expr], replacements: dict[Expr, Expr]) -> list[Expr]:
-    """Replaces expressions wherever they stand."""
-    new = dict(replacements)
-    for e in walk(roots) if replacements else ():
-        if e not in new and any(arg in new for arg in e.args):
-            args = [new.get(arg, arg) for arg in e.args]
-            new[e] = binary(e.op, *args) if e.op in _FOLD else Expr.of(e.op, e.dtype, *args, attr=e.attr)
-    return [new.get(root, root) for root in roots]
+    return transform(roots, lambda old, new: replacements.get(old, new)) if replacements else roots
+
+
+def canonical(roots: list[Expr]) -> tuple[object, list[Expr]]:
+    """A key that is equal for expressions that differ only in their variables, and those variables in order."""
+    numbers: dict[Expr, int] = {}
+    form, pending = [], roots[::-1]
+    while pending:
+        e = pending[-1]
+        parts = [*e.args, *(e.attr if e.op == "reduce" else ())]
+        if missing := [part for part in parts if part not in numbers]:
+            pending += missing
+        elif pending.pop() not in numbers:
+            numbers[e] = len(numbers)
+            form.append((e.op, e.dtype, None if e.op in ("var", "reduce") else e.attr, *map(numbers.get, parts)))
+    return (tuple(form), tuple(map(numbers.get, roots))), [e for e in numbers if e.op == "var"]

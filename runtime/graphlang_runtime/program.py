@@ -24,6 +24,15 @@ class Array:
     shape: tuple[Expr, ...]
 
 
+@dataclass(frozen=True)
+class View:
+    """Elements of a buffer, from `offset` on and `strides` apart."""
+
+    array: Array
+    offset: Expr
+    strides: tuple[Expr, ...]
+
+
 @dataclass
 class Statement:
     @property
@@ -39,7 +48,7 @@ class Statement:
             item = pending.pop()
             if isinstance(item, Expr):
                 found |= item.free
-            elif isinstance(item, Statement | Array):
+            elif isinstance(item, Statement | Array | View):
                 pending += [getattr(item, part.name) for part in fields(item)]
             elif isinstance(item, list | tuple):
                 pending += item
@@ -111,7 +120,7 @@ class Step(Statement):
     name: str
     options: dict[str, Any]
     result: Array
-    operands: tuple[Array, ...]
+    operands: tuple[View, ...]
 
 
 @dataclass

@@ -36,8 +36,14 @@ def true_positions(xp: Any, out: Array, mask: Array) -> None:
     out[: found.size], out[found.size :] = found, 0
 
 
+def repeated_positions(xp: Any, out: Array, counts: Array) -> None:
+    within = xp.diff(xp.minimum(xp.cumsum(xp.clip(counts, 0, out.size)), out.size), prepend=0)
+    found = xp.repeat(xp.arange(counts.size), within)
+    out[: found.size], out[found.size :] = found, 0
+
+
 STEPS: dict[str, Callable[..., None]] = {
-    step.__name__: step for step in (matmul, cumsum, sort, argsort, searchsorted, true_positions)
+    step.__name__: step for step in (matmul, cumsum, sort, argsort, searchsorted, true_positions, repeated_positions)
 }
 
 

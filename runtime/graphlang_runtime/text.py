@@ -115,6 +115,12 @@ class Writer:
     def array(self, array: p.Array) -> str:
         return f"{self.expression(array.buffer)}: {array.dtype}[{', '.join(map(self.expression, array.shape))}]"
 
+    def view(self, view: p.View) -> str:
+        axes = ", ".join(
+            f"{self.expression(n)} by {self.expression(step)}" for n, step in zip(view.array.shape, view.strides)
+        )
+        return f"{self.expression(view.array.buffer)}[from {self.expression(view.offset)}: {axes}]"
+
     def store(self, store: p.Store) -> None:
         show = self.expression
         guard = "" if store.guard.value else f" if {show(store.guard)}"
@@ -159,7 +165,7 @@ class Writer:
             case p.Swap(first, second):
                 self.line(f"swap {show(first)}, {show(second)}")
             case p.Step(name, options, result, operands):
-                args = [show(operand.buffer) for operand in operands] + [f"{k}={v}" for k, v in options.items()]
+                args = [self.view(operand) for operand in operands] + [f"{k}={v}" for k, v in options.items()]
                 self.line(f"{show(result.buffer)} = library.{name}({', '.join(args)})")
             case p.Fail(failure, values):
                 self.line(f"fail({', '.join([str(failure), *map(show, values)])})")

@@ -1,9 +1,11 @@
 """A Program as machine code: made once, stored as plain data, and loaded as a Python builtin."""
 
+from __future__ import annotations
+
 import ctypes
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +13,9 @@ from numpy.typing import NDArray
 from graphlang_runtime import steps
 from graphlang_runtime.cpu import machine, support
 from graphlang_runtime.dtypes import DType
-from graphlang_runtime.program import Program
+
+if TYPE_CHECKING:
+    from graphlang_runtime.program import Program
 
 METH_FASTCALL = 0x80
 

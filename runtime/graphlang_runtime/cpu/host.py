@@ -13,10 +13,25 @@ from graphlang_runtime.cpu import objects, schedule
 from graphlang_runtime.cpu.native import WORD, read
 from graphlang_runtime.cpu.threads import PARALLEL_FROM
 from graphlang_runtime.dtypes import BOOL, F32, F64, I64
-from graphlang_runtime.expr import Expr, call, const, load, overflows, select, stack, substitute, symbol, var, walk
+from graphlang_runtime.expr import (
+    Expr,
+    call,
+    canonical,
+    const,
+    load,
+    overflows,
+    select,
+    stack,
+    substitute,
+    symbol,
+    var,
+    walk,
+)
+from graphlang_runtime.numerics.elementary import expand
 
 ENTRY = "graphlang_entry"
 INLINE_WORK = 256  # a kernel known to be this small is not worth a call
+SHORT_REDUCTION = 16
 POLL_WORK = 1 << 26  # operations between looks for Ctrl-C
 ITERATION_WORK = 64
 MAX_BYTES = 1 << 56
@@ -28,6 +43,7 @@ class Lowering:
         self.functions: list[p.Function] = []
         self.objects: list[Any] = []  # dtypes, and (name, options) of library steps
         self.code = p.Code()
+        self.kernels: dict[object, Expr] = {}  # equal kernels are compiled once
         self.slots: dict[Expr, Expr] = {}  # buffer -> where its address and capacity are kept
         self.self_, self.args, self.count = var("self"), var("args"), var("count")
         self.thread, self.until_poll = var("thread"), var("until_poll")
@@ -194,22 +210,24 @@ class Lowering:
         """Gives long reductions in host code to the threads."""
         totals = {}
         for e in walk([value], lambda e: e.args[:1] if e.op in ("when", "reduce") else e.args):
-            if e.op == "reduce" and (
-                e.args[1].op == "reduce" or not 0 <= (e.args[0].value or -1) <= schedule.LEAST_PART
-            ):
+            if e.op == "reduce" and (e.args[1].op == "reduce" or not 0 <= (e.args[0].value or -1) <= SHORT_REDUCTION):
                 kernel, totals[e] = schedule.in_parts(e, self.code.let("partials", stack(2 * schedule.PARTS)))
                 self.launch(kernel)
-        return substitute([value], totals)[0]
+        return expand(substitute([value], totals))[0]
 
     def launch(self, kernel: p.Kernel) -> None:
+        value, guard = expand([kernel.store.value, kernel.store.guard])
+        kernel = replace(kernel, store=replace(kernel.store, value=value, guard=guard))
         code, work = self.code, schedule.work(kernel)
         if not kernel.counters or (work.value is not None and work.value <= INLINE_WORK):
             return code.add(kernel)
         if (streams := schedule.streams(kernel)).value is None:
             kernel = replace(kernel, streams=code.let("streams", streams))
-        used = kernel.store.variables - set(kernel.counters) | ({kernel.streams} if kernel.streams else set())
-        captured = sorted(used, key=lambda variable: variable.serial)
-        function = self.outline(kernel, captured)
+        form, variables = canonical([kernel.streams or const(0), *kernel.counters, *schedule.accesses(kernel.store)])
+        free = kernel.store.variables - set(kernel.counters) | {kernel.streams}
+        captured = [variable for variable in variables if variable in free]
+        key = form, tuple(extent.value for extent in kernel.extents)
+        function = self.kernels.get(key) or self.kernels.setdefault(key, self.outline(kernel, captured))
         frame, box = (
             self.words(captured),
             self.words([bound for extent in kernel.extents for bound in (const(0), extent)]),
@@ -240,9 +258,13 @@ class Lowering:
     def step(self, step: p.Step) -> None:
         code = self.code
         code.run("PyEval_RestoreThread", self.thread)
-        views = [
-            code.run("graphlang_view", *self.layout(array), array.buffer) for array in (step.result, *step.operands)
-        ]
+        views = [code.run("graphlang_view", *self.layout(step.result), 0, step.result.buffer)]
+        for view in step.operands:
+            size = view.array.dtype.size
+            strides = self.words([stride * size for stride in view.strides])
+            views.append(
+                code.run("graphlang_view", *self.layout(view.array), strides, view.array.buffer + view.offset * size)
+            )
         finished = code.run("graphlang_apply", self.object((step.name, step.options)), self.words(views), len(views))
         code.run("PyEval_SaveThread")
         with code.when(finished.eq(0)):

@@ -1,15 +1,18 @@
 """LLVM's compiler and linker for this machine."""
 
+from __future__ import annotations
+
 import functools
 import itertools
 import threading
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import llvmlite
 import llvmlite.binding as llvm
 
-from graphlang_runtime.program import Function
+if TYPE_CHECKING:
+    from graphlang_runtime.program import Function
 
 _lock = threading.RLock()
 _library_numbers = itertools.count()

@@ -44,11 +44,12 @@ def read_float(code: Code, value: Expr, size: Expr, cell: Expr) -> None:
         code.give(cell)
 
 
-def view(code: Code, descriptor: Expr, rank: Expr, shape: Expr, data: Expr) -> None:
-    """Gives a new array over memory that it does not own."""
+def view(code: Code, descriptor: Expr, rank: Expr, shape: Expr, strides: Expr, data: Expr) -> None:
+    """Gives a new array over memory that it does not own. With `strides` 0, it is contiguous."""
     code.run("Py_IncRef", descriptor)
-    flags = CONTIGUOUS_AND_ALIGNED | WRITEABLE
-    code.give(call("PyArray_NewFromDescr", symbol("PyArray_Type"), descriptor, rank, shape, 0, data, flags, 0))
+    code.give(
+        call("PyArray_NewFromDescr", symbol("PyArray_Type"), descriptor, rank, shape, strides, data, WRITEABLE, 0)
+    )
 
 
 def drop_capsule(code: Code, capsule: Expr) -> None:
@@ -60,7 +61,7 @@ def hand_over(code: Code, descriptor: Expr, rank: Expr, shape: Expr, slot: Expr,
 
     A borrowed buffer belongs to the array `lender`.
     """
-    array = code.run("graphlang_view", descriptor, rank, shape, read(slot))
+    array = code.run("graphlang_view", descriptor, rank, shape, 0, read(slot))
     with code.when(array.eq(0)):
         code.give(0)
     owner = code.let("owner", lender)

@@ -42,6 +42,7 @@ class SimdEmitter(Emitter):
         self.vector_bits = vector_bits
         self.lane: Expr | None = None
         self.width = 1
+        self.in_kernel = False  # what host code reduces is short, and not worth compiling for lanes
         self.mask: Value = None  # None while every lane is on
 
     @contextmanager
@@ -89,6 +90,11 @@ class SimdEmitter(Emitter):
 
     def narrowed(self, cond: Value) -> Value:
         return cond if self.mask is None else self.builder.and_(self.mask, cond)
+
+    def kernel(self, kernel: p.Kernel) -> None:
+        self.in_kernel = True
+        super().kernel(kernel)
+        self.in_kernel = False
 
     def nest(self, kernel: p.Kernel, bounds: list[tuple[Value, Value]], level: int) -> None:
         if level != len(bounds) - 2 or not transposes(kernel):
@@ -256,7 +262,9 @@ class SimdEmitter(Emitter):
         if self.lane in e.free:
             return super().accumulate(e, total, start, stop)
         builder = self.builder
-        lanes = choose_lanes([e.args[1]], e.attr[0], e.args[0], self.vector_bits, reducing=True)
+        lanes = (
+            choose_lanes([e.args[1]], e.attr[0], e.args[0], self.vector_bits, reducing=True) if self.in_kernel else None
+        )
         with self.lanes(None, 1, None):
             if e.dtype is not F32 or e.args[3].op != "add":
                 return builder.store(self.reduce_range(e, lanes, start, stop), total)  # type: ignore[no-any-return]

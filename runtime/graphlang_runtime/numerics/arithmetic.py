@@ -5,7 +5,6 @@ import math
 from graphlang_runtime.dtypes import BOOL, DTYPES
 from graphlang_runtime.expr import Expr, intrinsic, library, select
 from graphlang_runtime.numerics.convert import convert, imag, make_complex, real
-from graphlang_runtime.numerics.elementary import function
 
 UNROLLED_POWERS = (3, 4)
 
@@ -54,7 +53,7 @@ def equal(x: Expr, y: Expr) -> Expr:
 
 def absolute(x: Expr) -> Expr:
     if x.dtype.kind == "c":
-        return function("hypot", real(x), imag(x))
+        return library("hypot", real(x), imag(x))
     return intrinsic("fabs", x) if x.dtype.kind == "f" else x.max(-x) if x.dtype.kind == "i" else x
 
 
@@ -95,7 +94,7 @@ def divmod_(x: Expr, y: Expr) -> tuple[Expr, Expr]:
 
 def power(x: Expr, y: Expr) -> Expr:
     if x.dtype.kind == "f" and y.value not in UNROLLED_POWERS:
-        return function("pow", x, y)
+        return library("pow", x, y)
     result = x.like(1)
     for bit in range(x.dtype.bits if y.value is None or y.value < 0 else int(y.value).bit_length()):
         if y.value is None:
@@ -124,4 +123,4 @@ def next_after(x: Expr, y: Expr) -> Expr:
 
 
 def log_add_exp(x: Expr, y: Expr) -> Expr:
-    return select(x.eq(y), x + math.log(2), x.max(y) + function("log1p", function("exp", -absolute(x - y))))
+    return select(x.eq(y), x + math.log(2), x.max(y) + library("log1p", library("exp", -absolute(x - y))))

@@ -12,7 +12,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from graphlang_runtime.dtypes import F32, F64, I32, I64, DType
-from graphlang_runtime.expr import Expr, Operand, intrinsic, library, select, when
+from graphlang_runtime.expr import Expr, Operand, intrinsic, library, select, transform, when
 
 LN2 = Fraction("0.693147180559945309417232121458176568")
 LN10 = Fraction("2.302585092994045684017991454684364208")
@@ -57,6 +57,11 @@ ERF = (-0.12837917, -0.63661957, -0.102776304, 0.019147823, 0.00016950326, -0.00
 # (sin(r) / r - 1) / r**2, in r**2, for |r| <= pi / 2, to the precision of f32
 SINE = (-0.16666659543330375, 0.008333066048035144, -0.00019809587384118994, 2.6057443380529853e-06)
 # fmt: on
+
+
+def expand(roots: list[Expr]) -> list[Expr]:
+    """Puts our own versions, where there are any, in place of calls of the maths library."""
+    return transform(roots, lambda _, e: function(e.attr, *e.args) if e.op == "library" else e)
 
 
 def function(name: str, *args: Expr) -> Expr:

@@ -1,0 +1,97 @@
+"""The programs that fusion makes, and the paths of the CPU back end that only large inputs reach."""
+
+import numpy as np
+import pytest
+
+import graphlang as gl
+from engines import Engines, assert_same, main
+from graphlang import api
+from graphlang_runtime import program as p
+
+INPUTS = "x: f32[N, D], w: f32[K], ids: i64[K]"
+
+
+def count(source, kind, donate=()):
+    """Statements of a kind, apart from those on the way to an error."""
+
+    def within(block):
+        if any(isinstance(s, p.Fail) or any(isinstance(inner, p.Fail) for inner in s.blocks) for s in block[-1:]):
+            return 0
+        return sum(isinstance(s, kind) + sum(map(within, s.blocks)) for s in block)
+
+    return within(api.lower(gl.parse(source), donate).program.body)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return x[ids]",
+        "return softmax(x[ids] * w[:, None])",
+        "c = x - mean(x, -1, keepdims=True); return c / std(x, -1, keepdims=True)",
+        "return band_part(x, 1, 2, transpose=True) + 1",
+        "return concat([-x[:, 1::2], x[:, ::2]], 1) * x",
+        "y = zeros([K, D], f32); for i in range(K) { y[i] = x[ids[i]] * w[i] }; return y + 1",
+        "y = zeros([N, D], f32); for i in range(N) { y[i] = softmax(x[i]) }; return y",
+    ],
+)
+def test_one_kernel_and_one_buffer(body):
+    assert count(main(INPUTS, body), p.Kernel) == count(main(INPUTS, body), p.Allocate) == 1
+
+
+def test_a_segment_sum_fuses_with_what_feeds_it():
+    assert count(main(INPUTS, "return segment_sum(x[ids] * w[:, None], ids, N)"), p.Allocate) == 1
+
+
+def test_loops_and_branches_update_in_place():
+    body = "for i in range(1, K) { if w[i] > 0 { w[i] = w[i - 1] + 1 } }; return w"
+    assert count(main(INPUTS, body), p.Allocate) == 1
+
+
+def test_what_would_be_computed_for_every_row_is_stored():
+    assert count(main(INPUTS, "return x - max(x, 0)"), p.Kernel) == 2
+
+
+def test_a_matrix_product_reads_slices_and_transpositions_where_they_are():
+    source = main("x: f32[L, N, D], i: i64", "return x[i, 1:] @ x[0, ::-1].T")
+    assert count(source, p.Kernel) == 0
+    x = np.arange(60, dtype="f4").reshape(3, 4, 5)
+    Engines(source).check(x, -1, want=x[-1, 1:] @ x[0, ::-1].T)
+
+
+def test_a_band_works_in_place_on_a_dead_or_donated_input():
+    assert count(main(INPUTS, "return band_part(x @ x.T, 0, 1)"), p.Allocate) == 1
+    assert count(main(INPUTS, "return band_part(x, -1, -1)"), p.Kernel, ["x"]) == 0
+    x = np.ones((3, 70, 70), "f4")
+    y = gl.compile(gl.parse(main("x: f32[B, M, N]", "return band_part(x, -1, 0)")), donate=["x"])(x)
+    assert np.shares_memory(x, y)
+    assert_same(y, np.tril(np.ones_like(x)))
+
+
+@pytest.mark.parametrize("shape", [(2601, 2600), (6_500_003, 1), (420_000, 16), (3, 2_200_001)])
+def test_outputs_larger_than_the_cache(shape):
+    x = np.random.default_rng(0).integers(0, 100, shape).astype("f4")
+    source = main(
+        "x: f32[M, N]", "return x[::-1] + 1, pad(x, [(0, 0), (1, 2)]), tril(x, 3), x.T, sum(x[:, :9], 1), max(x)"
+    )
+    want = x[::-1] + 1, np.pad(x, [(0, 0), (1, 2)]), np.tril(x, 3), x.T, x[:, :9].sum(1), x.max()
+    for got, expected in zip(gl.compile(gl.parse(source))(x), want, strict=True):
+        assert np.array_equal(got, expected)
+
+
+def test_a_loop_is_split_rightly_where_a_comparison_wraps():
+    source = main("x: f32[N], a: i64, b: i64", "return where(arange(N) + a <= b, x, 0), where(a - arange(N) < b, x, 0)")
+    engines, x, edges = (
+        Engines(source),
+        np.arange(1, 100, dtype="f4"),
+        [-(2**63), -(2**63) + 40, 0, 33, 2**63 - 50, 2**63 - 1],
+    )
+    for a in edges:
+        for b in edges:
+            engines.check(x, a, b, want=(np.where(np.arange(99) + a <= b, x, 0), np.where(a - np.arange(99) < b, x, 0)))
+
+
+@pytest.mark.parametrize("axis", [None, 1])
+def test_long_f32_sums_stay_accurate(axis):
+    x = np.full((2, 9_000_001), 0.3, "f4")
+    got = gl.compile(gl.parse(main("x: f32[M, N]", f"return sum(x, {axis}), sum(x[:, ::7], {axis})")))(x)
+    assert_same(got, tuple(part.sum(axis, "f8").astype("f4") for part in (x, x[:, ::7])), rtol=2e-6)
