@@ -200,6 +200,7 @@ class Dim:
     def fits_i64(self) -> bool:
         return self.interval[0] >= I64_MIN and self.interval[1] <= I64_MAX
 
+    @cached_property
     def sorted_terms(self) -> list[tuple[Monomial, int]]:
         return sorted(self.terms.items(), key=lambda term: [atom.order for atom in reversed(term[0])])
 
@@ -207,10 +208,10 @@ class Dim:
         """(q, r) with self == q * divisor + r, where q takes the terms that `divisor` divides."""
         if not divisor.terms:
             return ZERO, self
-        lead, scale = divisor.sorted_terms()[-1]
+        lead, scale = divisor.sorted_terms[-1]
         quotient, rest = ZERO, self
         for _ in range(len(self.terms)):
-            for monomial, factor in reversed(rest.sorted_terms()):
+            for monomial, factor in reversed(rest.sorted_terms):
                 left = _without(monomial, lead)
                 if left is not None and factor % scale == 0:
                     step = Dim({left: factor // scale})
@@ -311,7 +312,7 @@ def _compare(kind: str, difference: Dim) -> Cond:
     if kind == "eq":
         if difference.offset % scale:
             return FALSE
-        if difference.sorted_terms()[-1][1] < 0:
+        if difference.sorted_terms[-1][1] < 0:
             scale = -scale
     if scale != 1:
         difference = Dim({monomial: factor // scale for monomial, factor in difference.terms.items()})

@@ -147,7 +147,7 @@ class Facts:
         kept = self._contenders(kind, args)
         if len(kept) > 1:
             kept = self._contenders(kind, [part for arg in kept for part in _flatten(kind, arg)])
-        kept.sort(key=lambda arg: [([a.order for a in monomial], factor) for monomial, factor in arg.sorted_terms()])
+        kept.sort(key=lambda arg: [([a.order for a in monomial], factor) for monomial, factor in arg.sorted_terms])
         return kept[0] if len(kept) == 1 else Atom.of(kind, *kept)
 
     def _contenders(self, kind: str, args: list[Dim]) -> list[Dim]:

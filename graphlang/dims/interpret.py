@@ -28,7 +28,7 @@ class Interpreter(ABC):
 
     def polynomial(self, value: Dim) -> Any:
         total = self.integer(0)
-        for monomial, factor in value.sorted_terms():
+        for monomial, factor in value.sorted_terms:
             total = total + reduce(operator.mul, map(self.atom, monomial), self.integer(factor))
         return total
 
@@ -91,8 +91,14 @@ class Evaluation(Interpreter):
 class CheckedEvaluation(Evaluation):
     """Raises OverflowError where a value that is used does not fit in 64 bits. Until then it is carried as NaN."""
 
+    def __init__(self, symbols: Mapping[Symbol, int]) -> None:
+        super().__init__(symbols)
+        self.sizes: dict[Dim | Cond, Any] = {}
+
     def size(self, value: Dim | Cond) -> Any:
-        if (result := self(value)) != result:
+        if value not in self.sizes:
+            self.sizes[value] = self(value)
+        if (result := self.sizes[value]) != result:
             raise OverflowError
         return result
 

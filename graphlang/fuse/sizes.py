@@ -36,7 +36,7 @@ class Sizes(Interpreter):
 
     def polynomial(self, value: Dim) -> Expr:
         total = const(0)
-        for monomial, factor in sorted(value.sorted_terms(), key=lambda term: not term[0]):
+        for monomial, factor in sorted(value.sorted_terms, key=lambda term: not term[0]):
             term = reduce(Expr.__mul__, map(self.atom, monomial), const(abs(factor)))
             total = total + term if factor > 0 else total - term
         self.polynomials[total] = value
@@ -80,7 +80,7 @@ class Overflow(Interpreter):
 
     def polynomial(self, value: Dim) -> Expr:
         flag, total = self.join("or", [self.atom(atom) for atom in value.atoms]), const(0)
-        for monomial, factor in () if value.fits_i64 else value.sorted_terms():
+        for monomial, factor in () if value.fits_i64 else value.sorted_terms:
             term = const(1)
             for part in [*map(self.sizes.atom, monomial), const(abs(factor))]:
                 flag |= NEVER if 1 in (term.value, part.value) else overflows("mul", term, part)

@@ -151,7 +151,7 @@ class Region:
 
 
 def leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, dict | tuple | list):
+    if isinstance(value, (dict, tuple, list)):
         for item in value.values() if isinstance(value, dict) else value:
             yield from leaves(item)
     else:
@@ -161,4 +161,4 @@ def leaves(value: Any) -> Iterator[Any]:
 def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
     if isinstance(value, dict):
         return {name: map_leaves(item, change) for name, item in value.items()}
-    return tuple(map_leaves(item, change) for item in value) if isinstance(value, tuple | list) else change(value)
+    return tuple([map_leaves(item, change) for item in value]) if isinstance(value, (tuple, list)) else change(value)

@@ -79,11 +79,7 @@ def reshape(b: Builder, x: Node, shape: Shape) -> Node:
         b.facts = b.facts.assume(product(given) >= 1)
     dims = tuple(b.facts.div(x.type.size, product(given)) if extent == -1 else extent for extent in shape)
     b.require_equal(product(dims), x.type.size, problem)
-    return (
-        x
-        if dims == x.dims and not b.pending
-        else b.add(reshape, like(x, dims), x=x, shape=shape if b.pending else dims)
-    )
+    return x if dims == x.dims and not b.pending else b.add(reshape, like(x, dims), x=x, shape=shape)
 
 
 reshape.evaluate(lambda x, shape: np.reshape(x, shape))

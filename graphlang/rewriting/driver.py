@@ -55,6 +55,13 @@ class Trace:
     successors: dict[Node, Node] = field(default_factory=dict)
 
 
+def invariants(loop: Node) -> list[int]:
+    """The positions of the carried values that the body hands on unchanged."""
+    (body,) = loop.regions
+    pairs = enumerate(zip(body.parameters[loop.op is FOR :], body.yields))
+    return [k for k, (value, result) in pairs if value is result and not value.binds and (loop.op is FOR or k > 0)]
+
+
 class Rewriter:
     def __init__(self, name: str, rules: Sequence[Rule], trace: Trace | None, sizes: Mapping[Symbol, Dim]) -> None:
         self.name, self.rules, self.trace = name, rules, trace
@@ -131,15 +138,12 @@ class Rewriter:
         self.redirect(node, b.append(new))
 
     def without_invariants(self, loop: Node) -> Node:
-        """A carried value that the body hands on unchanged is just its start."""
+        """An invariant is just its start."""
         (body,) = loop.regions
-        carried, initial, kept = body.parameters[loop.op is FOR :], loop.operands["initial"], []
-        for k, value in enumerate(carried):
-            if body.yields[k] is not value or value.binds or (loop.op is WHILE and k == 0):
-                kept.append(k)
-            else:
-                self.nodes[value] = self.nodes[loop.results[k]] = self.operand(initial[k])
-        return carrying(loop, kept, body.nodes)
+        unchanged = invariants(loop)
+        for k in unchanged:
+            self.nodes[body.yields[k]] = self.nodes[loop.results[k]] = self.operand(loop.operands["initial"][k])
+        return carrying(loop, [k for k in range(len(loop.results)) if k not in unchanged], body.nodes)
 
     def replace(
         self, node: Node, new: Node, built: list[Node], replacement: Replacement, chain: tuple[str, ...]

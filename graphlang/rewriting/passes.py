@@ -10,6 +10,7 @@ from graphlang.rewriting.driver import Rewriter, Rule, Trace
 
 FOLDING = [
     simplify.identity,
+    simplify.unchanged_carry,
     simplify.fold_constants,
     simplify.known_int,
     simplify.proved_check,
@@ -46,7 +47,7 @@ def settle(graph: Graph) -> Graph:
     Indexing and other macros leave no node of their own, so their requirements become statements. That had to wait
     until it was known which of them are live.
     """
-    rewriter = Rewriter("settle", [simplify.identity], None, {})
+    rewriter = Rewriter("settle", [simplify.identity, simplify.unchanged_carry], None, {})
     rewriter.settling = True
     return rewriter.graph(graph)
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from graphlang.dims import Cond, Dim
 from graphlang.ir.builder import Builder
-from graphlang.ir.node import FOR, IF, Node, map_leaves
+from graphlang.ir.node import FOR, IF, WHILE, Node, map_leaves
 from graphlang.ops.checks import assert_, check_range, require
 from graphlang.ops.movement import broadcast_to, copy, iota, reshape, transpose
 from graphlang.ops.sizes import condition, int_, known_size
@@ -12,7 +12,7 @@ from graphlang.ops.slicing import dynamic_slice, dynamic_update_slice, set_dimen
 from graphlang.ops.table import Definition
 from graphlang.ops.values import astype, constant, constant_value
 from graphlang.ops.weights import load
-from graphlang.rewriting.driver import Replacement, rule
+from graphlang.rewriting.driver import Replacement, invariants, rule
 
 MAX_FOLDED = 256  # elements of a result; a larger one is cheaper to compute than to store and print
 MAX_FOLD_INPUT = 1 << 16
@@ -78,6 +78,12 @@ def known_branch(b: Builder, node: Node) -> Replacement:
         return None
     b.current.nodes += node.regions[not taken].nodes
     return node.regions[not taken].yields
+
+
+@rule(FOR, WHILE)
+def unchanged_carry(b: Builder, node: Node) -> Replacement:
+    """Copying a loop drops its invariants, so one that other rules have exposed only needs copying again."""
+    return b.append(node).results if invariants(node) else None
 
 
 @rule(FOR)

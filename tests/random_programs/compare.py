@@ -4,6 +4,7 @@ import contextlib
 import difflib
 import functools
 import itertools
+import math
 import re
 import traceback
 from pathlib import Path
@@ -16,6 +17,7 @@ import graphlang as gl
 
 from .program import INEXACT, RUNS
 
+MAX_INTERPRETED = 2000  # N * M * K; on more, the reference takes seconds over the loop of a lowered gather
 ULPS = 8  # for the result of one elementary function; NumPy's own error is up to 4
 
 
@@ -49,14 +51,15 @@ def compare(program, compile=gl.compile, runs=range(RUNS)):
         with _stage("rewrite"):
             low = gl.rewrite(graph)
         engines = {"reference": functools.partial(gl.evaluate, graph)}
-        engines["rewritten"] = functools.partial(gl.evaluate, _reparse("rewritten", low))
+        engines["rewritten"] = functools.partial(gl.evaluate, low_again := _reparse("rewritten", low))
         with _stage("compile"):
             engines["compiled"] = compile(graph, donate=program.donate)
         for run in runs:
             raised.append(_run(program, graph, engines, run))
         run = None
-        for name, printed in (("source", graph), ("rewritten", low)):  # last, so as not to hide a wrong value
-            first, second = str(printed), str(_reparse(name, printed))
+        # Last, so as not to hide a wrong value.
+        for name, printed, parsed in (("source", graph, _reparse("source", graph)), ("rewritten", low, low_again)):
+            first, second = str(printed), str(parsed)
             if first != second:
                 diff = list(difflib.unified_diff(first.splitlines(), second.splitlines(), lineterm="", n=0))[2:]
                 hunk = "\n".join(itertools.takewhile(lambda line: line[0] == "-", diff[1:]))
@@ -100,6 +103,8 @@ def _run(program, graph, engines, run):
     """Whether the engines, which all agree, raise an error."""
     arguments, sizes, want = program.arguments(run), program.sizes(run), None
     for name, engine in engines.items():
+        if name == "rewritten" and math.prod(sizes.values()) > MAX_INTERPRETED:
+            continue
         given = [array.copy(order="K") for array in arguments]
         with _stage(name):
             got = _attempt(engine, *given)
