@@ -275,14 +275,16 @@ def _(x: Array, updates: Array, starts: Sequence[Any], combine: str | None) -> A
     firsts = [_clamped(np.asarray(s), n - size) for s, n, size in zip(starts, x.shape, updates.shape[1:])]
     index = [first.reshape((-1,) + (1,) * x.ndim) + offsets for first, offsets in zip(firsts, grid[1:])]
     places = np.broadcast_to(np.ravel_multi_index(index, x.shape) if index else 0, updates.shape).ravel()
-    values, flat, waiting = updates.ravel(), result.reshape(-1), np.arange(updates.size)
+    values, flat = updates.ravel(), result.reshape(-1)
     op: Any = OPS.get(combine or "")
-    if op and x.dtype == updates.dtype and not dtype.is_half and op.function is op.ufunc:
+    if op is None:
+        targets, latest = np.unique(places[::-1], return_index=True)
+        flat[targets] = values[::-1][latest]
+    elif dtype is wide and not dtype.is_half and op.function is op.ufunc:
         op.ufunc.at(flat, places, values)
-        return result
-    while waiting.size:  # each round makes the earliest update that is left for each place
-        targets, earliest = np.unique(places[waiting], return_index=True)
-        now = values[waiting[earliest]]
-        flat[targets] = cast_array(op.compute(cast_array(flat[targets], wide), now), dtype) if op else now
-        waiting = np.delete(waiting, earliest)
+    else:  # in rounds, each of which makes the next update for every place
+        order = np.argsort(places, kind="stable")
+        turns = np.arange(places.size) - np.searchsorted(places[order], places[order])
+        for now in np.split(order[np.argsort(turns, kind="stable")], np.cumsum(np.bincount(turns))[:-1]):
+            flat[places[now]] = cast_array(op.compute(cast_array(flat[places[now]], wide), values[now]), dtype)
     return result

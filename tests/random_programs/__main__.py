@@ -3,6 +3,7 @@
 import argparse
 import collections
 import functools
+import itertools
 import multiprocessing
 import re
 import signal
@@ -18,19 +19,20 @@ from .program import RUNS
 from .shrink import shrink
 
 SECONDS = 60
+BATCH = 25
 FORK = multiprocessing.get_context("fork")
 SHRUNK = set()  # only the first of a group is printed, so a worker need not shrink the rest
 
 
-def isolated(program, runs=range(RUNS)):
-    """`compare` in a process of its own, since wrong code may crash, hang or corrupt the heap."""
+def forked(work, seconds=SECONDS):
+    """`work()` in a process of its own, since wrong code may crash, hang or corrupt the heap. Then it is an Outcome."""
     reader, writer = FORK.Pipe(duplex=False)
 
-    def work():
-        signal.alarm(SECONDS)
-        writer.send(compare(program, runs=runs))
+    def child():
+        signal.alarm(seconds)
+        writer.send(work())
 
-    process = FORK.Process(target=work)
+    process = FORK.Process(target=child)
     process.start()
     writer.close()
     try:
@@ -43,10 +45,23 @@ def isolated(program, runs=range(RUNS)):
         process.join()
 
 
-def examine(seed, shrinking):
+def isolated(program, runs=range(RUNS)):
+    return forked(lambda: compare(program, runs=runs))
+
+
+def examine_batch(seeds, shrinking):
+    """A fork is slow, so programs share one. If it dies they run one by one, and if none dies alone, all are blamed."""
+    outcomes = forked(lambda: [compare(generate(seed)) for seed in seeds], SECONDS * len(seeds))
+    if isinstance(death := outcomes, Outcome):
+        outcomes = [isolated(generate(seed)) for seed in seeds]
+        if not any(outcome.fault for outcome in outcomes):
+            return [(outcome, f"in a batch, {death.fault.kind}", f"seeds {seeds}") for outcome in outcomes]
+    return [examine(seed, outcome, shrinking) for seed, outcome in zip(seeds, outcomes)]
+
+
+def examine(seed, outcome, shrinking):
     """The outcome, and for a failure its group and its report."""
     program = generate(seed)
-    outcome = isolated(program)
     if not (fault := outcome.fault):
         return outcome, None, None
     runs = range(RUNS) if fault.run is None else [fault.run]
@@ -92,9 +107,13 @@ def main():
     seeds = range(options.start, options.start + options.count)
     groups, valid, runs, raised = collections.defaultdict(list), 0, 0, 0
     with ProcessPoolExecutor(options.jobs, FORK) as pool:
-        results = pool.map(functools.partial(examine, shrinking=not options.no_shrink), seeds)
+        batches = [seeds[k : k + BATCH] for k in range(0, len(seeds), BATCH)]
+        examined = pool.map(functools.partial(examine_batch, shrinking=not options.no_shrink), batches)
+        results = itertools.chain.from_iterable(examined)
         for seed, (outcome, group, report) in zip(seeds, results):
             valid, runs, raised = valid + (outcome.refusal is None), runs + outcome.runs, raised + outcome.raised
+            if seed % 1000 == 999:
+                print(f"up to seed {seed}", file=sys.stderr, flush=True)
             if group:
                 print(f"seed {seed}: like seed {groups[group][0]}" if group in groups else report, "\n", flush=True)
                 groups[group].append(seed)
