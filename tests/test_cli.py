@@ -129,4 +129,6 @@ def test_a_cached_run_loads_neither_parser_nor_compiler():
     command = [sys.executable, "-X", "importtime", "-m", "graphlang", "run", "my model.graph", *INPUTS]
     first, second = (subprocess.run(command, capture_output=True, text=True, check=True) for _ in range(2))
     assert first.stdout == second.stdout and "lark" in first.stderr
-    assert not any(module in second.stderr for module in ("lark", "sympy", "z3", "graphlang.ops", "graphlang_runtime.expr"))
+    assert not any(
+        module in second.stderr for module in ("lark", "sympy", "z3", "graphlang.ops", "graphlang_runtime.expr")
+    )

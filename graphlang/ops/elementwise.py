@@ -17,7 +17,7 @@ from graphlang.ops.movement import broadcast, zeros_like
 from graphlang.ops.sizes import LOGIC, SIZE_ARITHMETIC, SIZE_COMPARISONS, condition
 from graphlang.ops.table import OPS, Array, Definition, Index, Site, Tensor, Value, alias, composite, macro, primitive
 from graphlang.ops.values import Number, adopt, astype, cast_array, describe, tensor, type_of, unify
-from graphlang_runtime.dtypes import BOOL, C64, C128, F32, F64, I64, U64, DType
+from graphlang_runtime.dtypes import BOOL, C64, C128, F32, F64, I8, I64, U64, DType
 from graphlang_runtime.expr import Expr, intrinsic, library, select, when
 from graphlang_runtime.numerics import arithmetic as k
 from graphlang_runtime.numerics import convert as parts
@@ -292,7 +292,11 @@ logical_not = _logical("logical_not", bitwise_invert)
 
 @macro
 def positive(b: Builder, x: Value) -> Value:
-    return x if isinstance(x, Number | Dim) else tensor(b, x, "the operand of +")
+    if isinstance(x, Number | Dim):
+        return x
+    if (x := tensor(b, x, "the operand of +")).dtype is BOOL:
+        raise b.error(f"cannot apply positive to {x.type}: it is not defined for these dtypes")
+    return x
 
 
 @macro
@@ -309,9 +313,12 @@ def round_(b: Builder, x: Value, decimals: int = 0) -> Value:
 
 @macro
 def reciprocal(b: Builder, x: Value) -> Value:
-    inverse = divide(b, 1, x)
-    type_ = type_of(b, x)
-    return astype(b, inverse, type_.dtype) if type_.dtype.is_integer and not type_.weak else inverse
+    type_, inverse = type_of(b, x), divide(b, 1, x)
+    if type_.dtype.kind == "c":
+        raise b.error(f"reciprocal is not defined for {type_}; write 1 / x")
+    if type_.weak or type_.dtype.kind == "f":
+        return inverse
+    return astype(b, inverse, I8 if type_.dtype is BOOL else type_.dtype)
 
 
 def _complex_part(name: str, kernel: Callable[[Expr], Expr], of_real: Callable[[Builder, Node], Node]) -> None:
