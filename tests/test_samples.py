@@ -24,8 +24,7 @@ MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 # Samples that leave something to run time, and what.
 REQUIREMENTS = {
     "window": "the step may be zero",
-    "nms": "the loop's condition is not used to prove that there is a first candidate",
-    "decoder": "nothing is known about the sizes that the loop carries",
+    "decoder": "the first trip is longer than the rest, so the carried sizes have no closed form",
 }
 # Inputs that --random cannot make up, since they must agree with the others.
 GIVEN = {"ragged_mean": ["--dim", "N=3", "-i", "lengths=[2, 0, 1]"]}

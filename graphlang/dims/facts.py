@@ -35,7 +35,7 @@ class Facts:
             for part in cond.parts:
                 facts = facts.assume(part)
             return facts
-        if cond.kind == "ge" and cond.dim.interval[0] >= 0:
+        if cond == FALSE or (cond.kind == "ge" and cond.dim.interval[0] >= 0):
             return self
         facts = Facts()
         facts._bounds, facts._others = dict(self._bounds), self._others

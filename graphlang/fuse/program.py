@@ -71,7 +71,8 @@ class _Writer(Buffers):
             if position in donated:
                 self.homes[array.buffer] = scope
             if not node.rank:
-                self.tensors[node].value = value = self.variable(f"{node.name}_value", load(node.dtype, array.buffer))
+                value = self.variable(f"{node.name}_value", load(node.dtype, array.buffer))
+                self.define(node, value=value)
                 scope.variables.update((symbol, self.let(symbol.name, as_i64(value))) for symbol, _ in node.binds)
         for symbol, size in entry.solution:
             scope.variables[symbol] = self.variable(symbol.name, self.size(size))

@@ -136,7 +136,10 @@ class Builder:
 
     def learn(self, node: Node) -> None:
         if node.op.teaches:
-            self.facts = self.facts.assume(node.lesson)
+            if self.facts.decide(lesson := node.lesson) == FALSE:
+                self.conditional = True  # the check always fails, so nothing after it runs
+            else:
+                self.facts = self.facts.assume(lesson)
 
 
 def _key(node: Node) -> object:

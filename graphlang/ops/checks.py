@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphlang.dims import FALSE, TRUE, Cond, Dim
+from graphlang.dims import TRUE, Cond, Dim, equal, some
 from graphlang.errors import Failure, verbatim
 from graphlang.ir.builder import Builder
 from graphlang.ir.node import NO_VALUE, Node
@@ -30,7 +30,7 @@ def assert_(b: Builder, cond: Value, message: str) -> None:
 
 
 def _lesson(node: Node, cond: Cond | Node, message: str) -> Cond:
-    return cond if isinstance(cond, Cond) and cond != FALSE else TRUE
+    return cond if isinstance(cond, Cond) else TRUE
 
 
 require.teaches = assert_.teaches = _lesson
@@ -42,6 +42,9 @@ def check_range(b: Builder, x: Indices, low: Dim, high: Dim, what: str) -> None:
     known = constant_value(x)
     if known is None or (known.size and not b.facts.proves((low <= int(known.min())) & (high >= int(known.max())))):
         b.add(check_range, NO_VALUE, x=x, low=low, high=high, what=what)
+
+
+check_range.teaches = lambda node, x, low, high, what: some([low <= high, *(equal(size, 0) for size in x.dims)])
 
 
 def range_failure(node: Node) -> Failure:

@@ -51,7 +51,7 @@ class _Carried:
         self.type = _meet(b, self.name, self.type, found, "before the loop and {} after its body")
         local = _bound_symbols(b.current)
         for axis, (have, want) in enumerate(zip(found.dims, self.dims(counter.dim + 1 if counter else ZERO))):
-            if axis in self.varying or b.facts.proves(equal(have, want)):
+            if axis in self.varying or have == want or b.facts.proves(Substitution({}, b.facts)(equal(have, want))):
                 continue
             if counter and axis not in self.growth and have.symbols & local <= {counter}:
                 self.growth[axis] = Substitution({counter: ZERO}, outer)(have) - self.type.dims[axis]
