@@ -95,3 +95,16 @@ def test_long_f32_sums_stay_accurate(axis):
     x = np.full((2, 9_000_001), 0.3, "f4")
     got = gl.compile(gl.parse(main("x: f32[M, N]", f"return sum(x, {axis}), sum(x[:, ::7], {axis})")))(x)
     assert_same(got, tuple(part.sum(axis, "f8").astype("f4") for part in (x, x[:, ::7])), rtol=2e-6)
+
+
+def test_a_source_is_not_overwritten_while_an_update_reads_through_it():
+    source = main("x: f32[N], c: bool", "y = x * x; if c { y[1:] = y[:-1] }; return y")
+    got = gl.compile(gl.parse(source), donate=["x"])(np.array([2, 3, 4], "f4"), True)
+    assert got.tolist() == [4, 4, 9]
+
+
+def test_a_carried_tensor_may_grow_to_or_from_one_element():
+    engines = Engines(
+        main("x: f32[1]", "a, b = x[:0], x; for i in range(1) { a = concat([a, x]); b = concat([b, -x]) }; return a, b")
+    )
+    engines.check([5], want=(np.array([5], "f4"), np.array([5, -5], "f4")))

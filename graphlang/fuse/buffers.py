@@ -175,7 +175,9 @@ class Buffers:
                 if other.is_lazy and other.reads(buffer):
                     self.store(other)
             return buffer
-        return self.write(tensor, self.scope, None if tensor in self.live(others) else others)
+        # The tensor stays as it is, so whatever still reads through it needs its sources unchanged.
+        still_read = any(tensor in other.closure() for other in self.live(others))
+        return self.write(tensor, self.scope, None if still_read else others)
 
     def update(self, x: Tensor, update: Tensor, place: Callable[[Site, Index], Dim], needed: Sequence[Tensor]) -> Expr:
         """A buffer with x in it, and `update` written over it."""

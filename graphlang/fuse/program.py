@@ -275,7 +275,7 @@ class _Writer(Buffers):
         captured = [self.tensors[node] for node in body.captures]
         places, sizes = [], []
         for k, (value, result, start) in enumerate(zip(carried, loop.results, starts)):
-            if _is_single(value):
+            if _is_single(value) and _is_single(result):
                 places.append(self.variable(result.name or "carried", self.single(start)))
             else:
                 places.append(self.own(start, [*starts[k + 1 :], *captured]))
@@ -292,7 +292,7 @@ class _Writer(Buffers):
                 scope.counter = body.parameters[0].binds[0][0]
                 scope.variables[scope.counter] = counter
             self.hold(carried, places)
-            self.deliver(self.region(body), carried, places, sizes)
+            self.deliver(self.region(body), places, sizes)
             if counter is not None:
                 scope.block.append(p.Assign(counter, counter + 1))
         self.homes.update(homes)
@@ -303,31 +303,29 @@ class _Writer(Buffers):
         test = self.size(cond) if isinstance(cond, Cond) else self.single(cond)
         places = [var(result.name or "chosen", result.dtype if _is_single(result) else I64) for result in node.results]
         sizes = [(var(s.name), k, axis or 0) for k, result in enumerate(node.results) for s, axis in result.binds]
+        self.homes.update((place, self.scope) for place, result in zip(places, node.results) if not _is_single(result))
         blocks = []
         for region in node.regions:
             with self.inside(region) as scope:
-                self.deliver(self.region(region), node.results, places, sizes)
+                self.deliver(self.region(region), places, sizes)
             blocks.append(scope.block)
         self.scope.block.append(p.If(test, *blocks))
         self.scope.variables.update(
             zip((s for result in node.results for s, _ in result.binds), (size for size, _, _ in sizes))
         )
-        self.homes.update((place, self.scope) for place, result in zip(places, node.results) if not _is_single(result))
         self.hold(node.results, places)
 
     def hold(self, nodes: Sequence[Node], places: list[Expr]) -> None:
         for node, place in zip(nodes, places):
-            self.define(node, **{"value" if _is_single(node) else "buffer": place})
+            self.define(node, **{"buffer" if place in self.homes else "value": place})
 
-    def deliver(
-        self, results: list[Tensor], targets: Sequence[Node], places: list[Expr], sizes: list[tuple[Expr, int, int]]
-    ) -> None:
+    def deliver(self, results: list[Tensor], places: list[Expr], sizes: list[tuple[Expr, int, int]]) -> None:
         """Ends a body: moves all results to their places as if at once. `sizes` are (variable, result, axis)."""
-        singles = [k for k, target in enumerate(targets) if _is_single(target)]
+        singles = [k for k, place in enumerate(places) if place not in self.homes]
         moves = [(places[k], self.single(results[k])) for k in singles]
         moves += [(size, self.size(results[k].dims[axis])) for size, k, axis in sizes]
         moves = [(place, self.variable("next", value) if len(moves) > 1 else value) for place, value in moves]
-        arrays = [k for k in range(len(targets)) if k not in singles]
+        arrays = [k for k in range(len(places)) if k not in singles]
         sources = {k: self.own(results[k], [results[later] for later in arrays if later > k]) for k in arrays}
         for k in arrays:
             if (source := sources[k]) is not places[k]:

@@ -45,7 +45,7 @@ class _Carried:
     def after(self, b: Builder, trips: Dim) -> Node:
         return _placeholder(b, self.name, replace(self.type, dims=self.dims(trips)), self.varying)
 
-    def revise(self, b: Builder, found: TensorType, counter: Symbol | None, outer: Facts) -> bool:
+    def revise(self, b: Builder, found: TensorType, counter: Symbol | None) -> bool:
         """Whether the body's result bears the belief out, which proves it by induction. If not, believes less."""
         before = self.type, dict(self.growth), set(self.varying)
         self.type = _meet(b, self.name, self.type, found, "before the loop and {} after its body")
@@ -54,7 +54,7 @@ class _Carried:
             if axis in self.varying or have == want or b.facts.proves(Substitution({}, b.facts)(equal(have, want))):
                 continue
             if counter and axis not in self.growth and have.symbols & local <= {counter}:
-                self.growth[axis] = Substitution({counter: ZERO}, outer)(have) - self.type.dims[axis]
+                self.growth[axis] = Substitution({counter: ZERO}, b.facts)(have - self.type.dims[axis])
             else:
                 self.varying.add(axis)
         return before == (self.type, self.growth, self.varying)
@@ -69,7 +69,7 @@ def _loop(b: Builder, op: Op, initial: Values, body: Callable[..., Values], coun
     """Builds the body until the carried types settle."""
     initial = {key: v if type_of(b, v).weak else tensor(b, v, f"the carried '{key}'") for key, v in initial.items()}
     beliefs = [_Carried(key, type_of(b, value)) for key, value in initial.items()]
-    span, outer, settled = b.span, b.facts, False
+    span, settled = b.span, False
     while not settled:
         counter, counters, assumes = None, [], TRUE
         if count is not None:
@@ -80,7 +80,7 @@ def _loop(b: Builder, op: Op, initial: Values, body: Callable[..., Values], coun
         with b.region([*counters, *carried.values()], assumes) as region:
             results = body(counter.dim, carried) if counter else body(carried)
             b.span = span
-            verdicts = [belief.revise(b, type_of(b, results[belief.name]), counter, outer) for belief in beliefs]
+            verdicts = [belief.revise(b, type_of(b, results[belief.name]), counter) for belief in beliefs]
             if settled := all(verdicts):
                 region.yields = [adopt(b, results[belief.name], belief.type.dtype) for belief in beliefs]
     starts = tuple(adopt(b, initial[belief.name], belief.type.dtype) for belief in beliefs)
