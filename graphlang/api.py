@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,6 +13,7 @@ from graphlang.errors import CompileError, GraphError, InputError, suggest
 from graphlang.inputs import Input, match_arguments
 from graphlang.weights import Weights
 from graphlang_grammar import Source
+from graphlang_runtime.device import DeviceError, find
 
 if TYPE_CHECKING:
     from graphlang.compiled import Artifact, Compiled
@@ -69,7 +71,9 @@ def evaluate(graph: Graph, /, *args: Any, **named: Any) -> Any:
     """Runs the graph op by op on NumPy, with no rewriting."""
     from graphlang import reference
 
-    outputs = reference.run(graph, match_arguments(input_specs(graph), args, named))
+    cpu, specs = find("cpu"), input_specs(graph)
+    arrays = match_arguments(specs, args, named, cpu)
+    outputs = reference.run(graph, [cpu.place(array, spec.dtype.numpy) for array, spec in zip(arrays, specs)])
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
@@ -88,32 +92,41 @@ def compile(
     from graphlang.compiled import Compiled, cache_key
     from graphlang_runtime import cache
 
-    if device != "cpu":
-        raise GraphError(f"there is no device '{device}' in this version; the only one is 'cpu'")
     specs = {spec.name: spec for spec in input_specs(graph)}
-    donate = [donate] if isinstance(donate, str) else list(donate)
+    donate = [donate] if isinstance(donate, str) else list(donate or ())
     for name in (*donate, *(constants or {})):
         if name not in specs:
             raise InputError(f"there is no input '{name}'{suggest(name, specs)}")
-    fixed = {name: specs[name].convert(value).copy() for name, value in (constants or {}).items()}
-    if both := fixed.keys() & set(donate):
-        raise InputError(f"input '{both.pop()}' is a constant, and cannot be donated")
-    sizes = _fixed_sizes(graph, fixed, dims or {})
-    key, weights = cache_key(graph.origin, donate, sizes), _weights(graph)
-    artifact = cache.get(key)
-    if artifact is None or any(weights[stored].layout != layout for stored, layout in artifact.layouts):
-        cache.put(key, artifact := _build(graph, donate, sizes))
-    own = [weights.get(value, value) if isinstance(value, Weights) else value for value in artifact.constants]
-    return Compiled(artifact._replace(constants=own), donate, fixed)
+    with device_faults():
+        target = find(device)
+        fixed = {name: specs[name].convert(value, target).copy() for name, value in (constants or {}).items()}
+        if both := fixed.keys() & set(donate):
+            raise InputError(f"input '{both.pop()}' is a constant, and cannot be donated")
+        sizes = _fixed_sizes(graph, fixed, dims or {})
+        key, weights = cache_key(graph.origin, device, donate, sizes), _weights(graph)
+        artifact = cache.get(key)
+        if artifact is None or any(weights[stored].layout != layout for stored, layout in artifact.layouts):
+            cache.put(key, artifact := _build(graph, device, donate, sizes))
+        own = [weights.get(value, value) if isinstance(value, Weights) else value for value in artifact.constants]
+        return Compiled(artifact._replace(constants=own), donate, fixed)
 
 
-def cached(origin: Origin) -> Compiled | None:
+@contextmanager
+def device_faults() -> Iterator[None]:
+    try:
+        yield
+    except DeviceError as error:
+        raise GraphError(str(error)) from None
+
+
+def cached(origin: Origin, device: str) -> Compiled | None:
     """What `compile` made of this source before, if it is in the cache."""
     from graphlang.compiled import Compiled, cache_key
     from graphlang_runtime import cache
 
-    artifact = cache.get(cache_key(origin))
-    return Compiled(artifact) if artifact and artifact.is_current else None
+    with device_faults():
+        artifact = cache.get(cache_key(origin, device))
+        return Compiled(artifact) if artifact and artifact.is_current else None
 
 
 def _weights(graph: Graph) -> dict[Weights, Weights]:
@@ -136,7 +149,7 @@ def _fixed_sizes(graph: Graph, fixed: Mapping[str, Any], dims: Mapping[str, int]
             array = fixed[str(node.name)]
             found = [(str(size), actual) for size, actual in zip(node.dims, array.shape) if str(size) in names]
             for name, actual in found + [
-                (symbol.name, min(array.item(), symbol.interval[1])) for symbol, _ in node.binds
+                (symbol.name, min(int(array.item()), symbol.interval[1])) for symbol, _ in node.binds
             ]:
                 if sizes.setdefault(name, actual) != actual:
                     raise InputError(
@@ -155,10 +168,11 @@ def lower(graph: Graph, donate: Sequence[str] = (), sizes: Mapping[str, int] | N
     return fuse(low, [position for position, node in enumerate(graph.inputs) if node.name in donate])
 
 
-def _build(graph: Graph, donate: Sequence[str], sizes: Mapping[str, int]) -> Artifact:
+def _build(graph: Graph, device: str, donate: Sequence[str], sizes: Mapping[str, int]) -> Artifact:
     from graphlang.compiled import Artifact
-    from graphlang_runtime.cpu import executable
 
     program, failures, constants = lower(graph, donate, sizes)
     layouts: list[tuple[Weights, object]] = [(weights, weights.layout) for weights in _weights(graph)]
-    return Artifact(executable.build(program), input_specs(graph), graph.output_names, failures, constants, layouts)
+    return Artifact(
+        device, find(device).build(program), input_specs(graph), graph.output_names, failures, constants, layouts
+    )

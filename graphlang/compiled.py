@@ -5,20 +5,20 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
-from numpy.typing import NDArray
 
-from graphlang.errors import CompileError, Failure
-from graphlang.inputs import Input, match_arguments, native
+from graphlang.errors import CompileError, Failure, RunError
+from graphlang.inputs import Input, match_arguments
 from graphlang.weights import Weights
 from graphlang_runtime import cache
-from graphlang_runtime.cpu import machine
-from graphlang_runtime.cpu.executable import Executable
+from graphlang_runtime.device import Array, DeviceError, find
+from graphlang_runtime.dtypes import BOOL, from_numpy
 
 
 class Artifact(NamedTuple):
     """All that is kept of a compilation. Weights are only named, with the dtype and shape that the code expects."""
 
-    executable: Executable
+    device: str
+    executable: Any
     inputs: list[Input]
     output_names: list[str]
     failures: list[Failure]
@@ -33,8 +33,10 @@ class Artifact(NamedTuple):
             return False
 
 
-def cache_key(origin: tuple[object, ...], donate: Sequence[str] = (), dims: Mapping[str, int] | None = None) -> str:
-    versions = cache.fingerprint("graphlang"), cache.fingerprint("graphlang_grammar"), machine.identity()
+def cache_key(
+    origin: tuple[object, ...], device: str, donate: Sequence[str] = (), dims: Mapping[str, int] | None = None
+) -> str:
+    versions = cache.fingerprint("graphlang"), cache.fingerprint("graphlang_grammar"), find(device).identity()
     return cache.key(versions, origin, sorted(donate), sorted((dims or {}).items()))
 
 
@@ -46,29 +48,46 @@ class Compiled:
     """Call it with the graph's inputs, in order or by name. Gives an array, or a tuple of several."""
 
     def __init__(
-        self, artifact: Artifact, donate: Sequence[str] = (), fixed: Mapping[str, NDArray[Any]] | None = None
+        self, artifact: Artifact, donate: Sequence[str] = (), fixed: Mapping[str, Array] | None = None
     ) -> None:
-        self._artifact, self._donate = artifact, list(donate)
-        self._fixed = {name: native(array) for name, array in (fixed or {}).items()}
+        self._artifact, self._donate, self._device = artifact, list(donate), find(artifact.device)
+        self._fixed = {
+            spec.name: self._place(fixed[spec.name], spec) for spec in artifact.inputs if fixed and spec.name in fixed
+        }
         self.inputs = [spec for spec in artifact.inputs if spec.name not in self._fixed]
         self.output_names = artifact.output_names
-        arrays = [value.array if isinstance(value, Weights) else value for value in artifact.constants]
-        constants = [native(array) for array in arrays]
-        self._run = artifact.executable.load(constants, functools.partial(_fail, artifact.failures))
-        self._direct = not self._donate and not self._fixed
+        constants = [self._device.place(array, (from_numpy(array.dtype) or BOOL).numpy) for array in self._constants()]
+        self._run = self._device.load(artifact.executable, constants, functools.partial(_fail, artifact.failures))
+        self._direct = artifact.device == "cpu" and not self._donate and not self._fixed
+
+    def _constants(self) -> list[Array]:
+        return [value.array if isinstance(value, Weights) else value for value in self._artifact.constants]
+
+    def _place(self, array: Array, spec: Input) -> Array:
+        return self._device.place(array, spec.dtype.numpy)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        arrays = [value.array if isinstance(value, Weights) else value for value in self._artifact.constants]
-        return Compiled, (self._artifact._replace(constants=arrays), self._donate, self._fixed)
+        return Compiled, (self._artifact._replace(constants=self._constants()), self._donate, self._fixed)
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         if self._direct and not named and (result := self._run(*args)) is not NotImplemented:
             return result
-        arrays = dict(zip((spec.name for spec in self.inputs), match_arguments(self.inputs, args, named))) | self._fixed
+        try:
+            return self._convert_and_run(match_arguments(self.inputs, args, named, self._device))
+        except DeviceError as error:
+            raise RunError(str(error)) from None
+
+    def _convert_and_run(self, given: list[Array]) -> Any:
+        """The outputs are NumPy arrays, unless an input was on the device."""
+        arrays = {spec.name: self._place(array, spec) for spec, array in zip(self.inputs, given)} | self._fixed
         for name in self._donate:
             array = arrays[name]
-            if not array.flags.writeable or any(
-                np.may_share_memory(array, arrays[other]) for other in arrays if other != name
+            others = [other for key, other in arrays.items() if key != name and type(other) is type(array)]
+            if not getattr(array.flags, "writeable", True) or any(
+                np.may_share_memory(array, other) for other in others
             ):
                 arrays[name] = array.copy()
-        return self._run(*(arrays[spec.name] for spec in self._artifact.inputs))
+        results = self._run(*(arrays[spec.name] for spec in self._artifact.inputs))
+        if not all(isinstance(array, np.ndarray) for array in given):
+            return results
+        return tuple(map(self._device.fetch, results)) if isinstance(results, tuple) else self._device.fetch(results)

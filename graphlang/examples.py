@@ -9,6 +9,7 @@ from graphlang.api import input_specs
 from graphlang.dims import Cond, Evaluation, Symbol, equal
 from graphlang.errors import InputError, suggest
 from graphlang.ir.graph import Graph
+from graphlang_runtime.device import find
 
 DEFAULT_DIM = 4
 DEFAULT_SCALAR = 2
@@ -28,9 +29,9 @@ def random_inputs(graph: Graph, given: Mapping[str, Any], dims: Mapping[str, int
     fixed = [equal(graph.symbols[name].dim, value) for name, value in dims.items()]
     for node, spec in zip(graph.inputs, input_specs(graph)):
         if spec.name in given:
-            array = spec.convert(given[spec.name])
+            array = spec.convert(given[spec.name], find("cpu"))
             fixed += [equal(extent, actual) for extent, actual in zip(node.dims, array.shape)]
-            fixed += [equal(symbol.dim, array.item()) for symbol, _ in node.binds]
+            fixed += [equal(symbol.dim, int(array.item())) for symbol, _ in node.binds]
     values = _choose_sizes(graph, fixed)
     size, generator = Evaluation(values), np.random.default_rng(seed)
     limit = _index_limit(graph, values) or DEFAULT_DIM

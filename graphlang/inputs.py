@@ -1,4 +1,4 @@
-"""Matches a call's arguments to a graph's inputs, and converts them to contiguous arrays of the right dtype."""
+"""Matches a call's arguments to a graph's inputs, and checks that each is an array of the right kind."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -8,15 +8,8 @@ from numpy.typing import NDArray
 
 from graphlang.errors import InputError, suggest
 from graphlang_grammar import Span
+from graphlang_runtime.device import Array, Device
 from graphlang_runtime.dtypes import BOOL, DType, from_numpy
-
-
-def native(array: NDArray[Any], dtype: DType | None = None) -> NDArray[Any]:
-    """In the form that compiled code reads: contiguous, aligned, and with NumPy's own object for the dtype."""
-    wanted = (dtype or from_numpy(array.dtype) or BOOL).numpy
-    result = np.asarray(array, wanted, order="C")
-    result = result if result.flags.aligned else result.copy()
-    return result if result.dtype is wanted else result.view(wanted)
 
 
 class Input(NamedTuple):
@@ -29,8 +22,8 @@ class Input(NamedTuple):
     def error(self, problem: str) -> InputError:
         return InputError(f"input '{self.name}' must be {self.type_text}, but {problem}", self.span)
 
-    def convert(self, value: Any) -> NDArray[Any]:
-        """`value` itself where it can be used as it is."""
+    def convert(self, value: Any, device: Device) -> Array:
+        """An array, on the host or on the device, that can be given the right dtype without loss."""
         written = isinstance(value, list | tuple | int | float | complex) and not isinstance(value, np.generic)
         if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
             raise self.error("it has masked elements")
@@ -38,16 +31,23 @@ class Input(NamedTuple):
             foreign = (
                 hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray) and not hasattr(value, "__array__")
             )
-            array = np.from_dlpack(value) if foreign else np.asarray(value)
+            if (array := device.adopt(value)) is None:
+                array = np.from_dlpack(value) if foreign else np.asarray(value)
         except (ValueError, TypeError, BufferError, RuntimeError) as error:
             raise self.error("its rows differ in length" if written else f"it cannot be read: {error}") from None
         if written and self.dtype.is_integer and array.dtype.kind in "fO":
             array = self.whole_numbers(value)
+        elif (
+            written
+            and array.dtype.kind == "O"
+            and all(type(item) in (int, float) and abs(item) < 1e308 for item in array.flat)
+        ):
+            array = array.astype(float)  # some integer is too large for NumPy's own
         if array.ndim != self.rank:
             raise self.error(f"it has the shape {list(array.shape)}")
         if from_numpy(array.dtype) is not self.dtype and (array.size or not written):
             self.check_conversion(array)
-        return native(array, self.dtype)
+        return array
 
     def whole_numbers(self, value: Any) -> NDArray[Any]:
         """Goes through Python's integers, since a detour through f64 would round large ones."""
@@ -76,10 +76,12 @@ class Input(NamedTuple):
             with np.errstate(all="ignore"):
                 lost = np.isinf(array.astype(target.numpy)) & ~np.isinf(array)
             if lost.any():
-                raise self.error(f"{array[lost].flat[0]} does not fit")
+                raise self.error(f"{array[lost][0]} does not fit")
 
 
-def match_arguments(inputs: Sequence[Input], args: Sequence[Any], named: Mapping[str, Any]) -> list[NDArray[Any]]:
+def match_arguments(
+    inputs: Sequence[Input], args: Sequence[Any], named: Mapping[str, Any], device: Device
+) -> list[Array]:
     names = [spec.name for spec in inputs]
     if len(args) > len(inputs):
         raise InputError(f"the graph takes {len(inputs)} inputs ({', '.join(names)}), but was given {len(args)}")
@@ -94,4 +96,4 @@ def match_arguments(inputs: Sequence[Input], args: Sequence[Any], named: Mapping
     for spec in inputs:
         if spec.name not in given:
             raise InputError(f"input '{spec.name}' ({spec.type_text}) is missing", spec.span)
-    return [spec.convert(given[spec.name]) for spec in inputs]
+    return [spec.convert(given[spec.name], device) for spec in inputs]

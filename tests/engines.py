@@ -1,11 +1,22 @@
 """Runs one graph in every way that must agree."""
 
 import functools
+import os
 
 import numpy as np
 import pytest
 
 import graphlang as gl
+
+
+def compile(graph, **options):
+    """For the device under test: GRAPHLANG_TEST_DEVICE is cpu, cuda, or simulated."""
+    device = os.environ.get("GRAPHLANG_TEST_DEVICE", "cpu")
+    if device == "simulated":
+        import simulated_gpu
+
+        return simulated_gpu.compile(graph, **options)
+    return gl.compile(graph, device, **options)
 
 
 def main(parameters, body):
@@ -39,7 +50,7 @@ class Engines:
         self.calls = {
             "reference": functools.partial(gl.evaluate, self.graph),
             "rewritten": functools.partial(gl.evaluate, gl.parse(self.text, folder=folder)),
-            "compiled": gl.compile(self.graph),
+            "compiled": compile(self.graph),
         }
 
     def check(self, *inputs, want, rtol=0.0, atol=0.0):

@@ -11,7 +11,7 @@ import pytest
 from numpy.typing import NDArray
 
 from graphlang_runtime import program as p
-from graphlang_runtime.cpu import executable
+from graphlang_runtime.cpu import device
 from graphlang_runtime.dtypes import F32, F64, DType
 from graphlang_runtime.expr import library, load, var
 from graphlang_runtime.numerics import elementary
@@ -32,7 +32,7 @@ def build(name: str, dtype: DType, arity: int) -> Callable[..., Floats]:
     out = p.Array(var("out"), dtype, inputs[0].shape)
     value = library(name, *(load(dtype, array.buffer, i) for array in inputs))
     body = p.Block([p.Allocate(out, 0), p.Kernel((i,), out.shape, p.Store(out.buffer, i, value))])
-    return executable.build(p.Program(inputs, 0, [], body, [out])).load([], fail)
+    return device.load(device.build(p.Program(inputs, 0, [], body, [out])), [], fail)
 
 
 compiled = functools.cache(build)

@@ -65,7 +65,10 @@ def test_dims_are_solved_through_arithmetic():
 
 def test_helpers_bind_their_own_dims_and_check_their_clause():
     source = """
-    graph halves(x: f32[2 * H], flip=False) where H >= 1 { if flip { return_ = x[H:], x[:H] } else { return_ = x[:H], x[H:] }; return return_ }
+    graph halves(x: f32[2 * H], flip=False) where H >= 1 {
+      if flip { parts = x[H:], x[:H] } else { parts = x[:H], x[H:] }
+      return parts
+    }
     graph main(x: f32[N]) { a, b = halves(x, flip=True); return a - b }"""
     engines = Engines(source)
     engines.check(X[:4], want=X[2:4] - X[:2])
@@ -148,7 +151,9 @@ def test_carried_tensors_grow_shrink_and_swap():
 
 
 def test_an_old_value_survives_an_update():
-    body = "y = x * 2; old = y[::-1]; for i in range(N) { before = y + 0; y[i] = sum(old); x = x + before }; return x, y, old"
+    body = """y = x * 2; old = y[::-1]
+      for i in range(N) { before = y + 0; y[i] = sum(old); x = x + before }
+      return x, y, old"""
     x, y = X, X * 2
     for i in range(len(X)):
         x = x + y
@@ -176,3 +181,53 @@ def test_load_stays_in_the_folder(tmp_path):
     for file in ("../w.safetensors", outside, "link.safetensors"):
         with pytest.raises(gl.GraphError, match="outside the graph's folder"):
             gl.parse(main("", f'return load("{file}", "w")'), folder=folder)
+
+
+@pytest.mark.parametrize(
+    ("body", "want"),
+    [
+        ("return x[(0, 2),]", X[[0, 2]]),
+        ("y = [1, 2, 3]; y[0] = 1.5; return y", np.array([1.5, 2, 3])),
+        ("y = [0.0, 0.0]; for i in range(N) { y = y + x[i] }; return y", np.array([10.0, 10.0])),
+        ("s = 1; for i in range(x.ndim) { s *= x.shape[i] }; return x * s / max(x.shape)", X),
+        ("return x[:N or 1], x[:0 or 2]", (X, X[:2])),
+        ("if N > 9 { x = x[:N // 0] }; return x", X),
+        ("return clip(x, a_min=0, a_max=4)", np.clip(X, 0, 4)),
+        (
+            "t = cumsum(x) + 1; u = t * 2; if N > 0 { r = t } else { r = x }; return r, u",
+            (X.cumsum() + 1, X.cumsum() * 2 + 2),
+        ),
+    ],
+)
+def test_as_in_python(body, want):
+    Engines(main("x: f32[N]", body)).check(X, want=want)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = []; for i in range(N) { y = y + [x[i]] }; return y",
+        "s = x.shape; if x[0] > 0 { s = (2,) }; return zeros(s + (1,))",
+    ],
+)
+def test_a_list_does_not_silently_change_meaning(body):
+    with pytest.raises(gl.CompileError, match="ambiguous"):
+        gl.parse(main("x: f32[N]", body))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y: f32[4] = x; return x",
+        "y: f32[K] = x[x > 0]; z: f32[K] = x[x < 0]; return zeros(z.shape[0])",
+        "y: f32[K + 9] = x; return K",
+        "for i in range(N) { y: f32[2 * K] = x }; return x",
+    ],
+)
+def test_an_annotation_is_checked_even_if_its_value_is_dead(body):
+    Engines(main("x: f32[N]", body)).check_error(X)
+
+
+def test_a_graph_may_have_the_name_of_an_op_that_it_uses():
+    graph = gl.parse("graph take(x: f32[N]) { return x[[0, 1]] }")
+    assert gl.evaluate(gl.parse(str(graph)), X).tolist() == [3, -1]

@@ -43,6 +43,9 @@ def read_value(name: str, text: str) -> Any:
         if suffix == ".json":
             return json.loads(Path(text).read_bytes())
         spellings = {"True": "true", "False": "false", "inf": "Infinity", "nan": "NaN"}
+        text = re.sub(
+            r"(?<!\d)\.(?=\d)", "0.", re.sub(r"(?<=\d)\.(?!\d)", ".0", text)
+        )  # `1.` and `.5`, as we print them
         return json.loads(re.sub(r"\b[A-Za-z]+\b", lambda word: spellings.get(word[0], word[0]), text))
 
 

@@ -9,6 +9,7 @@ import graphlang as gl
 from graphlang import api
 from graphlang.cli import arrays
 from graphlang.errors import annotate
+from graphlang_runtime.device import DEVICES, find
 
 
 class _Commands(click.Group):
@@ -84,7 +85,7 @@ entry_option = click.option("--entry", metavar="NAME", help="The graph to use, i
     callback=_output_path,
     help="Save the outputs to a .npz, .npy or .safetensors file.",
 )
-@click.option("--device", type=click.Choice(["cpu", "cuda"]), default="cpu", show_default=True)
+@click.option("--device", type=click.Choice(DEVICES), default="cpu", show_default=True)
 @click.option("--engine", type=click.Choice(["compiled", "reference"]), default="compiled", show_default=True)
 @entry_option
 def run(
@@ -106,7 +107,7 @@ def run(
     if engine == "reference" and device != "cpu":
         raise click.UsageError("the reference engine runs only on the CPU")
     origin = api.Origin.of_file(file, entry)
-    function = api.cached(origin) if (engine, device, random) == ("compiled", "cpu", False) else None
+    function = api.cached(origin, device) if engine == "compiled" and not random else None
     graph = None if function else origin.build()
     values = {name: value for path in bundles for name, value in arrays.read_bundle(path).items()}
     values |= {name: arrays.read_value(name, text) for name, text in given.items()}
@@ -180,12 +181,15 @@ def rewrite(file: str, until: str | None, trace: bool, entry: str | None) -> Non
 
 @main.command()
 @file_argument
-@click.option("--as", "form", type=click.Choice(["kernels", "llvm", "asm"]), default="kernels", show_default=True)
+@click.option(
+    "--as", "form", type=click.Choice(["kernels", "llvm", "asm", "ptx"]), default="kernels", show_default=True
+)
 @entry_option
 def emit(file: str, form: str, entry: str | None) -> None:
-    """Print the fused kernels, their LLVM IR, or their assembly for this machine."""
-    from graphlang_runtime.cpu.executable import listing
+    """Print the fused kernels, or their LLVM IR, assembly for this machine, or PTX for a GPU."""
     from graphlang_runtime.text import show_program
 
     program = api.lower(gl.load(file, entry)).program
-    click.echo(show_program(program) if form == "kernels" else listing(program, form), nl=False)
+    with api.device_faults():
+        device = find("cuda" if form == "ptx" else "cpu")
+        click.echo(show_program(program) if form == "kernels" else device.listing(program, form), nl=False)

@@ -54,6 +54,8 @@ class Facts:
             return
         self._bounds[last] = (bound, *self._bounds.get(last, ()))
         factor, rest = bound.split(last.dim)
+        if factor.constant and (looser := rest + factor * last.interval[factor.constant > 0]).interval[0] < 0:
+            self._learn(looser)  # `k <= N` also keeps k far from overflow, where N is not in the question
         if factor.constant and last.kind == ("min" if factor.constant > 0 else "max") and not last.is_long:
             for arg in last.dims:
                 self._learn(factor * arg + rest)

@@ -8,6 +8,7 @@ from graphlang.frontend.expressions import Expressions
 from graphlang.ir.builder import Builder
 from graphlang.ir.node import Node, map_leaves
 from graphlang.ir.types import TensorType, promote
+from graphlang.ops.checks import require
 from graphlang.ops.movement import retype
 from graphlang.ops.sizes import size
 from graphlang.ops.table import Value
@@ -67,7 +68,7 @@ class Annotations(Expressions):
         for node, (what, _, written) in zip(nodes, pairs):
             start = len(b.current.nodes)
             wanted = self.type(written)
-            with self.at(written).operation([node]):
+            with self.at(written).operation([node], require):
                 for have, want in zip(node.dims, wanted.dims):
                     b.require_equal(have, want, f"{what} is {node.type}, not {wanted}")
                 matched.append(retype(b, node, wanted.dims, start if since is None else since))
@@ -98,7 +99,10 @@ class Annotations(Expressions):
         factor, rest = self.dim(syntax).split(unknown.dim)
         if not factor.constant or unknown in rest.symbols:
             raise self.at(syntax).error(f"cannot work out {unknown.name} from this dim")
-        self.bind(unknown.name, self.b.facts.div(actual - rest, factor))
+        value = self.b.facts.div(actual - rest, factor)
+        if rest != 0:
+            require(self.at(syntax), value >= 0, f"{syntax.span.text} cannot be {actual}")
+        self.bind(unknown.name, value)
 
     def bind(self, name: str, value: Value) -> None:
         """What has no name yet takes this one, for messages and printing."""

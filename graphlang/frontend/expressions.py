@@ -110,6 +110,11 @@ class Expressions:
             if sum(map(len, sequences)) * (count or 1) > MAX_SEQUENCE:
                 raise b.error(f"a list made this way has at most {MAX_SEQUENCE} items")
             return type(left)([*left, *right]) if count is None else sequences[0] * max(count, 0)
+        was_list = any(isinstance(side, Node) and side in b.lists for side in (left, right))
+        if was_list and ((sign == "+" and sequences) or (sign == "*" and count is not None)):
+            raise b.error(
+                f"a list that a loop or branch changes is a tensor, so {sign} is ambiguous; use array() or concat()"
+            )
         if sign == "+" and isinstance(left, str) and isinstance(right, str) and len(left + right) <= MAX_SEQUENCE:
             return left + right
         if sign in ("==", "!=") and (same := self.same_plain_value(left, right)) is not None:
@@ -144,7 +149,16 @@ class Expressions:
 
     def on_logical(self, syntax: Syntax, left: Syntax, word: str, right: Syntax) -> Value:
         """The right side is computed only if it matters, since the left may be its guard."""
-        b, first, decisive = self.b, self.truth(left), word == "or"
+        b, value, decisive = self.b, self.value(left), word == "or"
+        first = condition(self.at(left), value)
+        if type(value) in (int, float):  # a number gives one of the two operands, as in Python
+            return value if bool(value) == decisive else self.value(right)
+        if (
+            isinstance(value, Dim)
+            and right.kind in ("number", "name")
+            and type(other := self.value(right)) in (int, Dim)
+        ):
+            return each.where(b, first, *((value, other) if decisive else (other, value)))
         if isinstance(first, Cond):
             if first.constant == decisive:
                 return decisive
@@ -176,7 +190,11 @@ class Expressions:
 
     def subscript_items(self, syntax: Syntax) -> list[Value]:
         items = [self.value(item) for item in syntax.items[1:]]
-        return list(items[0]) if len(items) == 1 and isinstance(items[0], tuple) else items
+        alone = (
+            len(items) == 1
+            and "," not in syntax.span.source.text[syntax.items[1].span.end : syntax.span.end].rpartition(")")[2]
+        )
+        return list(items[0]) if alone and isinstance(items[0], tuple) else items
 
     def on_subscript(self, syntax: Syntax, owner: Syntax, *_: Syntax) -> Value:
         value, items = self.value(owner), self.subscript_items(syntax)
@@ -189,7 +207,8 @@ class Expressions:
                     return value[item]
                 except (IndexError, ValueError):
                     raise b.error(f"this index is out of range for {len(value)} items") from None
-        return get_item(b, tensor(b, value, "what is indexed"), items)
+        result = get_item(b, tensor(b, value, "what is indexed"), items)
+        return OPS["int"](b, result) if _is_shape(value) and not result.rank else result
 
     def on_call(self, syntax: Syntax, callee: Syntax, *arguments: Syntax) -> Value:
         if callee.kind not in ("name", "attribute"):
@@ -217,6 +236,11 @@ class Expressions:
         return function(b, *args, **keywords)
 
 
+def _is_shape(value: Value) -> bool:
+    """Whether it is a tuple of sizes, whose items stay weak."""
+    return isinstance(value, tuple) and all(type(item) in (int, Dim) for item in value)
+
+
 def _gather_variadic(b: Builder, name: str, args: list[Value], is_method: bool) -> list[Value]:
     """The few calls that take any number of arguments."""
     if is_method and name in ("reshape", "transpose") and len(args) > 2:
@@ -227,6 +251,8 @@ def _gather_variadic(b: Builder, name: str, args: list[Value], is_method: bool) 
         and not (len(args) == 2 and isinstance(args[1], list) and all(isinstance(x, Node) for x in args[1]))
     ):
         return [args[0], args[1:]]
+    if name in ("min", "max") and len(args) == 1 and _is_shape(args[0]) and args[0]:
+        args = [args[0][0], *args[0]]
     if name in ("min", "max") and len(args) > 2 and isinstance(args[0], Number | Dim):
         return [reduce(lambda x, y: OPS[name](b, x, y), args[:-1]), args[-1]]
     return args

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
 
-from graphlang.dims import FALSE, I64_MAX, TRUE, Symbol
+from graphlang.dims import FALSE, I64_MAX, MAX_DIM, TRUE, Symbol
 from graphlang.errors import CompileError, suggest
 from graphlang.frontend.annotations import mentioned_names, written_dims
 from graphlang.frontend.expressions import CONSTANTS, Function
@@ -56,6 +56,8 @@ class Helper:
     def __call__(self, b: Builder, /, *args: Value, **keywords: Value) -> Value:
         call = b.span
         if not self.pinned and self in b.callers:
+            if self.name in OPS:  # inside a graph that has an op's name, the name is the op's
+                return OPS[self.name](b, *args, **keywords)
             raise b.error(f"{self.name} calls itself, and graphs cannot be recursive")
         parameters = self.parameters(b)
         b.span = call
@@ -66,7 +68,7 @@ class Helper:
         if self.guard:
             cond = scope.guard(self.guard)
             problem = f"this call breaks the where clause of {self.name}"
-            if not b.conditional and b.facts.decide(cond) == FALSE:
+            if b.is_impossible(cond):
                 raise b.error(problem)
             OPS["require"](b, cond, problem)
         scope.pinned = self.pinned
@@ -131,7 +133,9 @@ def build_graph(source: Source, folder: Path, entry: str | None, origin: tuple[o
 def _inputs(scope: Body, entry: Helper) -> list[Node]:
     b, scalars = scope.b, {}
     for parameter in entry.written:
-        name, written, _ = parameter.items
+        name, written, default = parameter.items
+        if default is not None:
+            raise scope.at(default).error(f"input '{name}' cannot have a default; only a helper's parameters can")
         if written is None:
             raise scope.at(parameter).error(f"input '{name}' needs a type, such as f32[N]")
         if (dtype := scope.dtype(written)).is_integer and not written_dims(written):
@@ -146,8 +150,8 @@ def _inputs(scope: Body, entry: Helper) -> list[Node]:
                     raise scope.at(written).error(f"the name '{dim_name}' is taken, and cannot be a dim")
                 scope.names[dim_name] = Symbol(dim_name).dim
         type_ = scope.type(written)
-        if len(type_.dims) > MAX_RANK or any(extent.interval[1] < 0 for extent in type_.dims):
-            raise scope.at(written).error(f"a tensor has at most {MAX_RANK} axes, and none of negative size")
+        if len(type_.dims) > MAX_RANK or any(size.interval[1] < 0 or size.interval[0] > MAX_DIM for size in type_.dims):
+            raise scope.at(written).error(f"a tensor has at most {MAX_RANK} axes, each of a size from 0 to 2**56")
         scope.at(parameter)
         inputs.append(b.parameter(type_, name, [(scalars[name], None)] if name in scalars else []))
     if b.current.nodes:
@@ -163,6 +167,7 @@ def _build_entry(b: Builder, entry: Helper, origin: tuple[object, ...]) -> Graph
         raise scope.at(entry.guard).error("this where clause can never hold")
     scope.names.update({str(node.name): node for node in inputs})
     b.callers.append(entry)
+    b.given = b.facts.assume(guard)
     with b.region(inputs, guard, conditional=False) as body:
         result = scope.run(entry.block, entry.returns)
         values = list(result) if isinstance(result, tuple) else [result]

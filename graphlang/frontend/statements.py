@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from graphlang.dims import ONE, ZERO, Cond, Dim, dim
+from graphlang.dims import ONE, ZERO, Cond, Dim, dim, equal
 from graphlang.errors import CompileError
 from graphlang.frontend.annotations import Annotations
 from graphlang.frontend.expressions import OPERATORS
@@ -10,10 +10,10 @@ from graphlang.ir.node import Node
 from graphlang.ops import OPS
 from graphlang.ops.control import Values, branch, for_loop, while_loop
 from graphlang.ops.indexing import get_item, require_same_kind, set_item
-from graphlang.ops.movement import stretch
+from graphlang.ops.movement import put, stretch
 from graphlang.ops.sizes import size
 from graphlang.ops.table import Definition, Value
-from graphlang.ops.values import astype, describe, tensor
+from graphlang.ops.values import astype, describe, tensor, type_of
 from graphlang_grammar import Syntax
 from graphlang_runtime.dtypes import BOOL
 
@@ -60,10 +60,17 @@ class Body(Annotations):
     def on_effect(self, syntax: Syntax, expression: Syntax) -> None:
         if expression.kind == "name" and expression.items[0] in ("break", "continue"):
             raise self.at(syntax).error(f"there is no {expression.items[0]}; put the condition in a while or an if")
-        if self.value(expression) is not None and expression.kind != "call":
-            raise self.at(syntax).error("this value is not used")
+        calls_a_graph = expression.kind == "call" and not isinstance(
+            self.functions.get(expression.items[0].items[-1]), Definition
+        )
+        if self.value(expression) is not None and not calls_a_graph:  # a graph may be called for its checks
+            raise self.at(syntax).error("this value is not used; ops never change their operands")
 
     def on_assert_(self, syntax: Syntax, test: Syntax, message: Syntax | None) -> None:
+        if test.kind == "logical" and test.items[1] == "and":  # in turn, so that each part is a fact of its own
+            for part in test.items[::2]:
+                self.on_assert_(syntax, part, message)
+            return
         cond, text = self.value(test), self.value(message) if message else f"assertion failed: {test.span.text}"
         OPS["assert"](self.at(syntax), cond, text)
 
@@ -91,6 +98,16 @@ class Body(Annotations):
         elif target.kind == "subscript":
             owner, items = self.value(target.items[0]), self.subscript_items(target)
             b = self.at(statement)
+            if (
+                isinstance(owner, list)
+                and len(items) == 1
+                and type(k := items[0]) is int
+                and -len(owner) <= k < len(owner)
+            ):
+                item = combine(b, owner[k], value) if combine else value
+                return self.store(target.items[0], list(put(owner, k % len(owner), item)), statement)
+            if isinstance(owner, list) or (isinstance(owner, Node) and owner in b.lists):
+                require_same_kind(b, type_of(b, value).dtype, type_of(b, owner).dtype)
             self.store(
                 target.items[0], set_item(b, tensor(b, owner, "what is indexed"), items, value, combine), statement
             )
@@ -114,13 +131,23 @@ class Body(Annotations):
         names = sorted(set(assigned_names(block)))
         return {name: self.names[name] for name in names if not isinstance(self.names.get(name, UNSET), CompileError)}
 
+    def note_lists(self, tensors: Values, written: Values) -> None:
+        for name, node in tensors.items():
+            old = written.get(name)
+            if isinstance(node, Node) and (
+                isinstance(old, list | tuple) or (isinstance(old, Node) and old in self.b.lists)
+            ):
+                self.b.lists.add(node)
+
     def nested(self, block: Syntax | None, start: Values) -> "Body":
+        self.note_lists(start, self.names)
         inner = Body(self.b, self.functions, self.names | start, self.pinned)
         if block:
             inner.value(block)
         return inner
 
     def finish(self, syntax: Syntax, results: Values, reason: str) -> None:
+        self.note_lists(results, self.names)
         for name in assigned_names(syntax):
             self.names[name] = results.get(name, CompileError(f"'{name}' {reason}"))
 
@@ -134,6 +161,7 @@ class Body(Annotations):
         start, stop, step = (ZERO, bounds[0], ONE) if len(bounds) == 1 else (*bounds, ONE)[:3]
         if step == 0:
             raise self.b.error("the step of range cannot be zero")
+        OPS["require"](self.b, ~equal(step, 0), "the step of range cannot be zero")
 
         def body(trip: Dim, carried: Values) -> Values:
             return self.nested(block, {**carried, counter: start + step * trip}).names
@@ -170,12 +198,16 @@ class Body(Annotations):
                 self.value(chosen)
             return
 
+        lists: Values = {}
+
         def outcome(block: Syntax | None) -> Values:
             names = self.nested(block, {}).names
+            lists.update({name: value for name, value in names.items() if isinstance(value, list | tuple)})
             changed = sorted(set(assigned_names(syntax)))
             return {name: names[name] for name in changed if not isinstance(names.get(name, UNSET), CompileError)}
 
         results = branch(self.at(test), cond, [lambda: outcome(then), lambda: outcome(otherwise)])
+        self.note_lists(results, lists)
         self.finish(syntax, results, "is not set in every branch")
 
 

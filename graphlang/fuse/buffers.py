@@ -13,6 +13,7 @@ from graphlang.ir.node import OUT_OF_MEMORY
 from graphlang.ops.movement import copy, flatten, reshape
 from graphlang_runtime import program as p
 from graphlang_runtime.expr import Expr, load, substitute, var, walk
+from graphlang_runtime.loops import always_computed
 
 T = TypeVar("T")
 
@@ -20,7 +21,7 @@ T = TypeVar("T")
 class Buffers:
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
-        self.failures: list[Failure] = []
+        self.failures = [Failure(f"{OUT_OF_MEMORY} a table of {{}} items", None)]  # p.OUT_OF_MEMORY
         self.homes: dict[Expr, Scope] = {}  # for each buffer that the program may write, where it was made
 
     def failure(self, failure: Failure) -> int:
@@ -104,14 +105,14 @@ class Buffers:
         def is_repeated(e: Expr) -> bool:
             return e.reads_memory and e.op != "load" and column in e.free and not e.free.intersection(rows)
 
-        always = walk([kernel.store.value], lambda e: e.args[:1] if e.op in ("when", "reduce") else e.args)
+        always = always_computed([kernel.store.value])
         indices = [e.args[1] for e in always if e.op == "load" and e.free.intersection(rows)]
         terms = walk(indices, lambda e: e.args if e.op in ("add", "sub") and not is_repeated(e) else ())
         tables = {}
         for term in filter(is_repeated, terms):
             length = math.prod((extent.min(1).max(0) for extent in kernel.extents[:-1]), start=kernel.extents[-1])
             table = p.Array(var("table"), term.dtype, (length.max(0),))
-            scope.block.append(p.Allocate(table, self.failure(Failure(f"{OUT_OF_MEMORY} {{}} indices", None))))
+            scope.block.append(p.Allocate(table, p.OUT_OF_MEMORY))
             scope.block.append(p.Kernel((column,), (length,), p.Store(table.buffer, column, term), kernel.origins))
             self.homes[table.buffer] = scope
             tables[term] = load(term.dtype, table.buffer, column)
@@ -186,7 +187,7 @@ class Buffers:
         if kernel.counters and not _reads_in_step(kernel, buffer):
             update = replace(update, buffer=self.write(update, self.scope))
             kernel = self.kernel(update, self.scope, place)
-        self.emit(kernel, buffer, self.scope)
+        self.emit(replace(kernel, store=replace(kernel.store, length=self.size(product(x.dims)))), buffer, self.scope)
         return buffer
 
     def single(self, tensor: Tensor) -> Expr:

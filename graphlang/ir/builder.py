@@ -23,10 +23,12 @@ class Builder:
         self.folder = folder  # where `load` looks
         self.current = Region()
         self.facts = Facts()
+        self.given = Facts()  # what the where clause says
         self.span: Span | None = None
         self.pending: tuple[Requirement, ...] = ()  # of the op being built; every node that it adds carries them
         self.conditional = False  # inside a loop or branch, which may never run
         self.trusted = False  # requirements are known to hold, and are not recorded
+        self.lists: set[Node] = set()  # tensors that the source wrote as lists, which a loop or branch converted
         self.unit_dims: set[Dim] = set()  # lengths of slices of at most one element
         self.within = ""  # the library op being built, as the start of a message
         self.callers: list[object] = []  # the graphs whose bodies are being built
@@ -44,6 +46,10 @@ class Builder:
     def parameter(self, type_: TensorType, name: str | None, binds: Sequence[tuple[Symbol, int | None]] = ()) -> Node:
         return Node(PARAMETER, {}, type_, self.span, binds=tuple(binds), name=name)
 
+    def is_impossible(self, cond: Cond) -> bool:
+        """Whether needing `cond` here is a compile error. That it clashes with an earlier check does not count."""
+        return not (self.conditional or self.trusted) and self.given.decide(cond) == FALSE
+
     def require(self, cond: Cond, message: str) -> None:
         """The op being built needs `cond`, and may rely on it from here on."""
         self.require_divisors(cond)
@@ -51,14 +57,14 @@ class Builder:
         if left == TRUE:
             return
         if not self.trusted:
-            if left == FALSE and not self.conditional:
+            if left == FALSE and self.is_impossible(cond):
                 raise self.error(message if cond.constant is not None else f"{message}: {cond} is never true")
             self.pending += (Requirement(cond if left == FALSE else left, self.within + message, self.span, self._op),)
         if left != FALSE:
             self.facts = self.facts.assume(left)
 
     def require_equal(self, a: Dim, b: Dim, message: str) -> None:
-        if not self.conditional and not self.trusted and a != b and self.facts.decide(equal(a, b)) == FALSE:
+        if a != b and self.is_impossible(equal(a, b)):
             raise self.error(f"{message}: {a} and {b} are never equal")
         self.require(equal(a, b), message)
 

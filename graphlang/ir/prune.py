@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from graphlang.dims import Symbol
-from graphlang.ir.node import FOR, IF, WHILE, Node, Region
+from graphlang.ir.node import FOR, IF, NO_VALUE, WHILE, Node, Region
 
 Live = set[Node | Symbol]
 
@@ -24,6 +24,10 @@ def _prune(region: Region, parameters: list[Node], yields: list[Node], live: Liv
             for body in node.regions:
                 _prune(body, [], body.yields, live)
         else:
+            for cond, message, span, op in reversed(node.requires):
+                if op and op.is_check:  # an annotation is checked even if its value is not needed
+                    kept.append(Node(op, {"cond": cond, "message": message}, NO_VALUE, span))
+                    live.update(cond.symbols)
             continue
         kept.append(node)
         _use(node, live)
@@ -44,7 +48,9 @@ def _is_used(node: Node, live: Live) -> bool:
 def _holds_a_check(node: Node) -> bool:
     """A composite op's own checks do not count: they go when it does."""
     return any(
-        inner.op.is_check or (not inner.op.is_composite and _holds_a_check(inner))
+        inner.op.is_check
+        or any(r.op and r.op.is_check for r in inner.requires)
+        or (not inner.op.is_composite and _holds_a_check(inner))
         for region in node.regions
         for inner in region.nodes
     )

@@ -131,6 +131,8 @@ def branch(b: Builder, cond: Cond | Node, bodies: Sequence[Callable[[], Values]]
                 if not extent.symbols & local
                 and all(facts.proves(equal(extent, own)) for (_, facts), own in zip(outcomes, options))
             ]
+            if not fitting and isinstance(cond, Cond) and not any(extent.symbols & local for extent in options):
+                fitting = [b.facts.where(cond, *options)]
             dims[axis] = fitting[0] if fitting else dims[axis]
             varying |= set() if fitting else {axis}
         results[name] = _placeholder(b, name, replace(met, dims=tuple(dims)), varying)

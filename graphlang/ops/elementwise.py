@@ -12,7 +12,7 @@ from graphlang.dims import I64_MAX, I64_MIN, ZERO, Cond, Dim, dim
 from graphlang.ir.builder import Builder
 from graphlang.ir.node import Node
 from graphlang.ir.types import TensorType, from_stand_in, promote, stand_ins
-from graphlang.ops.checks import check_range
+from graphlang.ops.checks import check_range, require
 from graphlang.ops.movement import broadcast, zeros_like
 from graphlang.ops.sizes import LOGIC, SIZE_ARITHMETIC, SIZE_COMPARISONS, condition
 from graphlang.ops.table import OPS, Array, Definition, Index, Site, Tensor, Value, alias, composite, macro, primitive
@@ -110,12 +110,15 @@ class Elementwise(Definition):
                 self.name, 0
             )
             if grows * args[-1] > MAX_LITERAL_BITS or (args[-1] < 0 and self.name.endswith(("shift", "power"))):
-                raise b.error(f"the result of {self.name} is out of range")
+                raise b.error("this integer is out of range")
             return EXACT[self.name](*args)
         if self.name not in ON_SIZES:
             return None
         if self.name in ("floor_divide", "remainder") and args[1] == 0:
-            raise b.error("division by zero in a size")
+            if not b.conditional:
+                raise b.error("division by zero in a size")
+            require(b, False, "division by zero in a size")
+            return 0
         result = ON_SIZES[self.name](b, *map(dim, args))
         if isinstance(result, Dim) and (len(result.terms) > 256 or max(map(abs, result.interval)) >> MAX_LITERAL_BITS):
             raise b.error("this size expression is too large")

@@ -14,7 +14,7 @@ from graphlang.ops.values import Number, adopt, astype, constant, constant_value
 from graphlang_runtime.dtypes import BOOL, I64, U64
 from graphlang_runtime.expr import Expr
 
-SIZE_DEPTH = 6  # how far back a typed scalar's arithmetic is followed
+SIZE_DEPTH = 8  # how far back a typed scalar's arithmetic is followed
 
 
 @primitive
@@ -30,6 +30,8 @@ def int_(b: Builder, x: Value, low: Dim | None = None, high: Dim | None = None) 
         raise b.error(f"int takes one element, not {x.type}")
     if low is None and high is None and (known := known_size(b, x)) is not None:
         return known
+    if low is None and high is None:
+        low, high = _natural_bounds(b, x)
     if low is not None and high is not None:
         b.require(low <= high, "the bounds of int cross")
     least, most = x.dtype.limits[0], min(x.dtype.limits[1], I64_MAX)
@@ -39,6 +41,14 @@ def int_(b: Builder, x: Value, low: Dim | None = None, high: Dim | None = None) 
         least, most = max(min(least, high.interval[0]), I64_MIN), min(most, high.interval[1])
     node = b.make(int_, TensorType(I64, ()), x=x, low=low, high=high)
     return b.append(replace(node, binds=((b.symbol(least, most), None),))).binds[0][0].dim
+
+
+def _natural_bounds(b: Builder, x: Node) -> tuple[Dim | None, Dim | None]:
+    """A count of True and the position of an extreme have bounds that need no proof."""
+    if x.op.name in ("argmax", "argmin"):
+        return dim(0), b.facts.max(x.args[0].type.size - 1, 0)
+    counts = x.op.name == "sum" and x.args[0].op is astype and x.args[0].args[0].dtype is BOOL and x.dtype is I64
+    return (dim(0), x.args[0].type.size) if counts and b.facts.proves(x.args[0].type.size >= 0) else (None, None)
 
 
 def _bounds_of_int(node: Node, x: Node, low: Dim | None, high: Dim | None) -> Cond:
@@ -93,8 +103,8 @@ SIZE_ARITHMETIC: dict[str, Any] = {
     "multiply": lambda b, x, y: x * y,
     "minimum": lambda b, x, y: b.facts.min(x, y),
     "maximum": lambda b, x, y: b.facts.max(x, y),
-    "floor_divide": lambda b, x, y: b.facts.div(x, y) if y.constant else None,
-    "remainder": lambda b, x, y: b.facts.mod(x, y) if y.constant else None,
+    "floor_divide": lambda b, x, y: b.facts.div(x, y) if b.facts.proves(~equal(y, 0)) else None,
+    "remainder": lambda b, x, y: b.facts.mod(x, y) if b.facts.proves(~equal(y, 0)) else None,
 }
 SIZE_COMPARISONS: dict[str, Any] = {
     "less": lambda b, x, y: x < y,

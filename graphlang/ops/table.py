@@ -58,6 +58,8 @@ class Site(Protocol):
     ) -> Expr: ...
 
 
+# NumPy's other names for some arguments.
+SYNONYMS = {"a": "x", "a_min": "min", "a_max": "max", "correction": "ddof", "indices": "ids", "N": "n", "M": "m"}
 OPS: dict[str, "Definition"] = {}
 CONVERSIONS: dict[Any, Callable[[Builder, Value, str], Any]] = {}  # filled by arguments.py
 
@@ -129,6 +131,9 @@ def bind_arguments(
     if len(args) > len(names):
         raise b.error(f"{name} takes at most {len(names)} argument{'s' * (len(names) != 1)}, not {len(args)}")
     given = dict(zip(names, args))
+    keywords = {
+        key if key in names or SYNONYMS.get(key) not in names else SYNONYMS[key]: v for key, v in keywords.items()
+    }
     for keyword in keywords:
         if keyword not in names:
             raise b.error(f"{name} has no argument '{keyword}'{suggest(keyword, names)}")

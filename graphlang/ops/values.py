@@ -166,6 +166,8 @@ def astype(b: Builder, x: Value, dtype: DType) -> Node:
     if isinstance(x, Number | Dim | Cond):
         return scalar(b, x, dtype)
     x = tensor(b, x, "'x' of astype")
+    if x.op is scalar and x.type.weak and x.dtype is dtype:
+        return scalar(b, x.operands["value"], dtype)
     return x if x.type == TensorType(dtype, x.dims) else b.add(astype, TensorType(dtype, x.dims), x=x, dtype=dtype)
 
 

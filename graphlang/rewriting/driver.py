@@ -17,6 +17,7 @@ from graphlang.ir.prune import carrying, prune
 from graphlang.ir.types import TensorType
 from graphlang.ops.checks import require
 from graphlang.ops.movement import retype
+from graphlang.ops.values import scalar
 
 MAX_CHAIN = 64  # rules applied one to the result of another; a longer chain is taken for a cycle
 
@@ -88,13 +89,13 @@ class Rewriter:
         return type_ if dims == type_.dims else replace(type_, dims=dims)
 
     def operand(self, leaf: Any) -> Any:
-        return (
-            self.nodes.get(leaf, leaf)
-            if isinstance(leaf, Node)
-            else self.size(leaf)
-            if isinstance(leaf, Dim | Cond)
-            else leaf
-        )
+        if not isinstance(leaf, Node):
+            return self.size(leaf) if isinstance(leaf, Dim | Cond) else leaf
+        node = self.nodes.get(leaf, leaf)
+        if node.op is not scalar or node.requires or not isinstance(value := node.operands["value"], Dim | Cond):
+            return node
+        # It is printed where it is used, so it is simplified by what is known there.
+        return node if (simpler := self.size(value)) == value else scalar(self.b, simpler, node.dtype)
 
     def placeholder(self, node: Node) -> Node:
         self.nodes[node] = replace(node, type=self.type(node.type))
@@ -112,7 +113,7 @@ class Rewriter:
         kept = []
         for requirement in node.requires:
             b.span, cond = requirement.span, self.size(requirement.cond)
-            if not (self.settling and requirement.op in (None, node.op)):
+            if not self.settling or node.results or requirement.op not in (None, node.op, require):
                 require(b, cond, requirement.message)
             elif not b.facts.proves(cond):
                 kept.append(requirement._replace(cond=cond))

@@ -14,6 +14,8 @@ from typing import Any
 from graphlang_runtime.dtypes import BOOL, DType
 from graphlang_runtime.expr import Expr, call, const, integer, var
 
+OUT_OF_MEMORY = 0  # the failure of every program for a vector of its own, such as a table; it takes the length
+
 
 @dataclass(frozen=True)
 class Array:
@@ -67,6 +69,8 @@ class Store(Statement):
     index: Expr
     value: Expr
     guard: Expr = field(default_factory=lambda: const(True, BOOL))
+    length: Expr | None = None  # of the whole buffer, where only a part of it is written
+    atomic: str | None = None  # set by a device: "add" or "max", to combine the value with what is there
 
 
 @dataclass

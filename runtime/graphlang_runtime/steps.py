@@ -9,7 +9,10 @@ Array = Any
 
 
 def matmul(xp: Any, out: Array, a: Array, b: Array) -> None:
-    xp.matmul(a, b, out=out)
+    if a.size:
+        xp.matmul(a, b, out=out)
+    else:
+        out[...] = 0
 
 
 def cumsum(xp: Any, out: Array, x: Array, axis: int) -> None:
@@ -17,10 +20,9 @@ def cumsum(xp: Any, out: Array, x: Array, axis: int) -> None:
 
 
 def sort(xp: Any, out: Array, x: Array, axis: int) -> None:
-    # Stability shows only in the order of 0.0 and -0.0, and the other sort is much faster.
-    stable = x.dtype.kind == "f" and bool(xp.signbit(x[x == 0]).any())
-    out[...] = x
-    out.sort(axis=axis, kind="stable" if stable else None)
+    # Stability shows only in the order of 0.0 and -0.0, and NumPy's other sort is much faster. CuPy has just the one.
+    stable = xp is np and x.dtype.kind == "f" and bool(np.signbit(x[x == 0]).any())
+    out[...] = xp.sort(x, axis=axis, kind="stable" if stable else None)
 
 
 def argsort(xp: Any, out: Array, x: Array, axis: int) -> None:
@@ -48,5 +50,6 @@ STEPS: dict[str, Callable[..., None]] = {
 
 
 def run(xp: Any, name: str, options: dict[str, Any], out: Array, *operands: Array) -> None:
-    with np.errstate(all="ignore"):
-        STEPS[name](xp, out, *operands, **options)
+    if out.size:
+        with np.errstate(all="ignore"):
+            STEPS[name](xp, out, *operands, **options)

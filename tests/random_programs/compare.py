@@ -14,6 +14,7 @@ import ml_dtypes
 import numpy as np
 
 import graphlang as gl
+from engines import compile
 
 from .program import INEXACT, RUNS
 
@@ -40,7 +41,7 @@ class Disagreement(Exception):
     """Its arguments are those of a Fault."""
 
 
-def compare(program, compile=gl.compile, runs=range(RUNS)):
+def compare(program, compile=compile, runs=range(RUNS)):
     """`compile(graph, donate=names)` gives the engine under test, a function of NumPy arrays."""
     run, raised = None, []
     try:

@@ -1,99 +1,38 @@
-"""Lowers a Program to native functions: one for each kernel, and an entry that Python calls as a builtin.
+"""Lowers a Program for the CPU: a native function for each kernel, and the entry.
 
-The entry's `self` is a tuple: the function that raises a failure, then the constant inputs, then `Lowering.objects`.
-It gives NotImplemented when an argument is not a contiguous array of the right dtype and rank, or a plain number.
+The entry's `self` goes on with the constant inputs and then `Lowering.objects`. It gives NotImplemented when an
+argument is neither a contiguous array of the right dtype and rank nor a plain number.
 """
 
-import math
 from dataclasses import replace
 from typing import Any
 
+from graphlang_runtime import loops
 from graphlang_runtime import program as p
 from graphlang_runtime.cpu import objects, schedule
-from graphlang_runtime.cpu.native import WORD, read
+from graphlang_runtime.cpu.entry import Entry, places
+from graphlang_runtime.cpu.native import read
 from graphlang_runtime.cpu.threads import PARALLEL_FROM
 from graphlang_runtime.dtypes import BOOL, F32, F64, I64
-from graphlang_runtime.expr import (
-    Expr,
-    call,
-    canonical,
-    const,
-    load,
-    overflows,
-    select,
-    stack,
-    substitute,
-    symbol,
-    var,
-    walk,
-)
+from graphlang_runtime.expr import Expr, call, canonical, const, load, select, stack, substitute, symbol, var
 from graphlang_runtime.numerics.elementary import expand
 
-ENTRY = "graphlang_entry"
 INLINE_WORK = 256  # a kernel known to be this small is not worth a call
 SHORT_REDUCTION = 16
-POLL_WORK = 1 << 26  # operations between looks for Ctrl-C
-ITERATION_WORK = 64
-MAX_BYTES = 1 << 56
 
 
-class Lowering:
+class Lowering(Entry):
     def __init__(self, program: p.Program) -> None:
-        self.program = program
+        super().__init__(program)
         self.functions: list[p.Function] = []
         self.objects: list[Any] = []  # dtypes, and (name, options) of library steps
-        self.code = p.Code()
         self.kernels: dict[object, Expr] = {}  # equal kernels are compiled once
-        self.slots: dict[Expr, Expr] = {}  # buffer -> where its address and capacity are kept
-        self.self_, self.args, self.count = var("self"), var("args"), var("count")
-        self.thread, self.until_poll = var("thread"), var("until_poll")
-        self.failed = var("failed")  # the length of the failure's report, or -1 if Python has raised already
-        self.report = stack(1 + _most_values(program.body))
-        self.entry()
-
-    def item(self, position: int) -> Expr:
-        return read(self.self_ + objects.TUPLE_ITEMS, position)
+        self.functions.append(self.function())
 
     def object(self, value: Any) -> Expr:
         if value not in self.objects:
             self.objects.append(value)
         return self.item(1 + self.program.constants + self.objects.index(value))
-
-    def slot(self, buffer: Expr) -> Expr:
-        return self.slots.setdefault(buffer, stack(2))
-
-    def words(self, values: list[Expr] | tuple[Expr, ...]) -> Expr:
-        memory = stack(2 * len(values) if any(value.dtype.size > WORD for value in values) else len(values))
-        for address, value in zip(_places(memory, values), values):
-            self.code.store(address, 0, value)
-        return memory
-
-    def entry(self) -> None:
-        code, program = self.code, self.program
-        with code.into(p.Block()) as body:
-            self.block(program.body)
-        for output in program.outputs:
-            self.slot(output.buffer)
-        self.read_inputs()
-        for buffer, slot in self.slots.items():
-            if all(buffer is not array.buffer for array in program.inputs):
-                code.set(buffer, 0)
-            code.store(slot, 0, buffer)
-            code.store(slot, 1, -1)
-        code.set(self.failed, 0)
-        code.set(self.until_poll, POLL_WORK)
-        code.set(self.thread, call("PyEval_SaveThread"))
-        code.add(p.Attempt(body))
-        code.run("PyEval_RestoreThread", self.thread)
-        result = code.let("result", 0)
-        with code.when(self.failed.eq(0)):
-            code.set(result, self.outputs())
-        with code.when(self.failed > 0):
-            code.run("graphlang_apply_to_ints", self.item(0), self.report, self.failed)
-        for slot in self.slots.values():
-            code.run("graphlang_vacate", slot)
-        code.give(result)
-        self.functions.append(p.Function(ENTRY, [self.self_, self.args, self.count], code.block))
 
     def read_inputs(self) -> None:
         code, passed = self.code, len(self.program.inputs) - self.program.constants
@@ -139,91 +78,44 @@ class Lowering:
     def layout(self, array: p.Array) -> tuple[Expr, int, Expr]:
         return self.object(array.dtype), len(array.shape), self.words(array.shape)
 
-    def block(self, block: p.Block) -> None:
-        for statement in block:
-            self.statement(statement)
+    def reserve(self, slot: Expr, size: Expr) -> Expr:
+        return call("graphlang_reserve", slot, size)
 
-    def statement(self, statement: p.Statement) -> None:
-        code = self.code
+    def release(self, slot: Expr) -> None:
+        self.code.run("graphlang_vacate", slot)
+
+    def clean_up(self) -> None:
+        for slot in self.slots.values():
+            self.release(slot)
+
+    def other(self, statement: p.Statement) -> None:
         match statement:
-            case p.If(cond, then, otherwise):
-                branch = p.If(cond, p.Block(), p.Block())
-                for source, target in ((then, branch.then), (otherwise, branch.otherwise)):
-                    with code.into(target):
-                        self.block(source)
-                code.add(branch)
-            case p.While(cond, body):
-                with code.repeat(cond):
-                    self.block(body)
-                    self.poll()
             case p.Kernel():
                 self.launch(statement)
             case p.Assign(target, value):
-                code.set(target, self.share_reductions(value))
-            case p.Allocate(array, failure):
-                self.allocate(array, failure)
-            case p.Release(buffer):
-                if buffer in self.slots:
-                    code.run("graphlang_vacate", self.slot(buffer))
-            case p.Swap(first, second):
-                for field in (1, 0):
-                    kept = code.let("kept", read(self.slot(first), field))
-                    code.store(self.slot(first), field, read(self.slot(second), field))
-                    code.store(self.slot(second), field, kept)
-                code.set(first, second)
-                code.set(second, kept)
+                self.code.set(target, self.share_reductions(value))
             case p.Step():
                 self.step(statement)
-            case p.Fail(failure, values):
-                for position, value in enumerate([const(failure), *values]):
-                    code.store(self.report, position, value)
-                self.leave(1 + len(values))
-            case _:
-                code.add(statement)
-
-    def leave(self, failed: int) -> None:
-        self.code.set(self.failed, failed)
-        self.code.add(p.Leave())
-
-    def poll(self) -> None:
-        code = self.code
-        code.set(self.until_poll, self.until_poll - ITERATION_WORK)
-        with code.when(self.until_poll < 0):
-            code.set(self.until_poll, POLL_WORK)
-            with code.when(call("graphlang_interrupted", self.thread).ne(0)):
-                self.leave(-1)
-
-    def allocate(self, array: p.Array, failure: int) -> None:
-        code, slot = self.code, self.slot(array.buffer)
-        size, too_large = const(array.dtype.size), const(False, BOOL)
-        for extent in array.shape:
-            too_large |= overflows("mul", size, extent.max(1))
-            size *= extent.max(1)
-        empty = math.prod((extent.min(1) for extent in array.shape), start=const(1))
-        needed = code.let("needed", select(too_large, MAX_BYTES, (size * empty).min(MAX_BYTES)))
-        with code.when(needed > read(slot, 1)):
-            code.set(array.buffer, call("graphlang_reserve", slot, needed))
-            with code.when(array.buffer.eq(0)):
-                self.statement(p.Fail(failure, array.shape))
 
     def share_reductions(self, value: Expr) -> Expr:
         """Gives long reductions in host code to the threads."""
         totals = {}
-        for e in walk([value], lambda e: e.args[:1] if e.op in ("when", "reduce") else e.args):
+        for e in loops.always_computed([value]):
             if e.op == "reduce" and (e.args[1].op == "reduce" or not 0 <= (e.args[0].value or -1) <= SHORT_REDUCTION):
-                kernel, totals[e] = schedule.in_parts(e, self.code.let("partials", stack(2 * schedule.PARTS)))
+                partials = self.code.let("partials", stack(2 * schedule.PARTS))
+                kernel, totals[e] = loops.in_parts(e, partials, schedule.PARTS, schedule.LEAST_PART)
                 self.launch(kernel)
         return expand(substitute([value], totals))[0]
 
     def launch(self, kernel: p.Kernel) -> None:
         value, guard = expand([kernel.store.value, kernel.store.guard])
         kernel = replace(kernel, store=replace(kernel.store, value=value, guard=guard))
-        code, work = self.code, schedule.work(kernel)
+        code, work = self.code, loops.work(kernel)
         if not kernel.counters or (work.value is not None and work.value <= INLINE_WORK):
             return code.add(kernel)
         if (streams := schedule.streams(kernel)).value is None:
             kernel = replace(kernel, streams=code.let("streams", streams))
-        form, variables = canonical([kernel.streams or const(0), *kernel.counters, *schedule.accesses(kernel.store)])
+        form, variables = canonical([kernel.streams or const(0), *kernel.counters, *loops.accesses(kernel.store)])
         free = kernel.store.variables - set(kernel.counters) | {kernel.streams}
         captured = [variable for variable in variables if variable in free]
         key = form, tuple(extent.value for extent in kernel.extents)
@@ -241,7 +133,7 @@ class Lowering:
 
     def outline(self, kernel: p.Kernel, captured: list[Expr]) -> Expr:
         code, frame, box = p.Code(), var("frame"), var("box")
-        for address, variable in zip(_places(frame, captured), captured):
+        for address, variable in zip(places(frame, captured), captured):
             code.set(variable, load(variable.dtype, address))
         shared = schedule.splittable(kernel)
         starts = tuple(
@@ -269,17 +161,3 @@ class Lowering:
         code.run("PyEval_SaveThread")
         with code.when(finished.eq(0)):
             self.leave(-1)
-
-
-def _places(memory: Expr, values: list[Expr] | tuple[Expr, ...]) -> list[Expr]:
-    spacing = max([WORD, *(value.dtype.size for value in values)])
-    return [memory + position * spacing for position in range(len(values))]
-
-
-def _most_values(block: p.Block) -> int:
-    most = 0
-    for statement in block:
-        if isinstance(statement, p.Fail | p.Allocate):
-            most = max(most, len(statement.values if isinstance(statement, p.Fail) else statement.array.shape))
-        most = max([most, *map(_most_values, statement.blocks)])
-    return most

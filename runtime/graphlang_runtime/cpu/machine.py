@@ -14,7 +14,7 @@ import llvmlite.binding as llvm
 if TYPE_CHECKING:
     from graphlang_runtime.program import Function
 
-_lock = threading.RLock()
+llvm_lock = threading.RLock()
 _library_numbers = itertools.count()
 
 
@@ -42,16 +42,21 @@ def _target() -> Any:
     return target.create_target_machine(llvm.get_host_cpu_name(), features, opt=2, reloc="pic", codemodel="small")
 
 
+def parse(text: str, target: Any, context: Any) -> Any:
+    module = llvm.parse_assembly(text, context)
+    module.triple, module.data_layout = target.triple, str(target.target_data)
+    module.verify()
+    return module
+
+
 def optimised(functions: list[Function]) -> Any:
     """The kernels are vectorised and hoisted already, so a few clean-up passes do."""
     from graphlang_runtime.cpu.simd import SimdEmitter
     from graphlang_runtime.llvm.emitter import emit_module
 
     text = str(emit_module(functions, functools.partial(SimdEmitter, vector_bits=vector_bits())))
-    with _lock:
-        module = llvm.parse_assembly(text, llvm.create_context())
-        module.triple, module.data_layout = _target().triple, str(_target().target_data)
-        module.verify()
+    with llvm_lock:
+        module = parse(text, _target(), llvm.create_context())
         passes = llvm.create_new_module_pass_manager()
         passes.add_sroa_pass()
         passes.add_instruction_combine_pass()
@@ -63,13 +68,13 @@ def optimised(functions: list[Function]) -> Any:
 
 def object_code(functions: list[Function]) -> bytes:
     module = optimised(functions)
-    with _lock:
+    with llvm_lock:
         return bytes(_target().emit_object(module))
 
 
 def assembly(functions: list[Function]) -> str:
     module = optimised(functions)
-    with _lock:
+    with llvm_lock:
         return str(_target().emit_assembly(module))
 
 
@@ -86,5 +91,5 @@ def link(code: bytes, imports: Mapping[str, int], exports: Iterable[str]) -> Any
         library.import_symbol(name, address)
     for name in exports:
         library.export_symbol(name)
-    with _lock:
+    with llvm_lock:
         return library.link(_linker(), f"graphlang_{next(_library_numbers)}")

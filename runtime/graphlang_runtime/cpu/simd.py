@@ -12,11 +12,12 @@ from typing import NamedTuple
 from llvmlite import ir
 
 from graphlang_runtime import program as p
-from graphlang_runtime.cpu.schedule import SHORT_LOOP, TILE, Lanes, accesses, borders, choose_lanes, is_near, transposes
+from graphlang_runtime.cpu.schedule import SHORT_LOOP, TILE, Lanes, borders, choose_lanes, transposes
 from graphlang_runtime.dtypes import F32, I64, U64, DType
 from graphlang_runtime.expr import Expr, select
 from graphlang_runtime.llvm.emitter import Emitter, word
 from graphlang_runtime.llvm.operations import BIT, INT, POINTER, WORD, Value, constant, filled, memory_type, scalar_type
+from graphlang_runtime.loops import accesses, is_near
 
 SUM_BLOCK = 4096  # an f32 sum is carried in f64 between blocks of this many items, so its error does not grow
 

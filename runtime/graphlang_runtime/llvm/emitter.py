@@ -19,9 +19,9 @@ def word(number: int) -> Value:
     return ir.Constant(WORD, number)
 
 
-def emit_module(functions: Sequence[p.Function], emitter: Callable[[Value], "Emitter"]) -> Value:
+def emit_module(functions: Sequence[p.Function], emitter: Callable[[Value], "Emitter"], returns: Value = WORD) -> Value:
     module = ir.Module("graphlang")
-    declared = [ir.Function(module, ir.FunctionType(WORD, [WORD] * len(f.parameters)), f.name) for f in functions]
+    declared = [ir.Function(module, ir.FunctionType(returns, [WORD] * len(f.parameters)), f.name) for f in functions]
     for function, target in zip(functions, declared):
         target.attributes.add("nounwind")
         emitter(target).function(function)
@@ -30,6 +30,8 @@ def emit_module(functions: Sequence[p.Function], emitter: Callable[[Value], "Emi
 
 class Emitter:
     """Variables live in stack slots, which LLVM turns into registers. A value is reused within its statement."""
+
+    library_prefix = ""
 
     def __init__(self, target: Value) -> None:
         self.target = target
@@ -44,7 +46,10 @@ class Emitter:
         for parameter, value in zip(function.parameters, self.target.args):
             self.builder.store(value, self.slot(parameter))
         self.block(function.body)
-        self.builder.ret(word(0))
+        if self.target.ftype.return_type == WORD:
+            self.builder.ret(word(0))
+        else:
+            self.builder.ret_void()
         self.prologue.branch(start)
 
     def slot(self, variable: Expr) -> Value:
@@ -214,7 +219,7 @@ class Emitter:
                 builder.load(pointer, typ=memory_type(e.dtype), align=e.dtype.real.size), e.dtype
             )
         if e.op == "library":
-            return builder.invoke_named(e.attr + "f" * (e.dtype is F32), args[0].type, args)
+            return builder.invoke_named(self.library_prefix + e.attr + "f" * (e.dtype is F32), args[0].type, args)
         return builder.operation(e, args)
 
     def widen(self, e: Expr, value: Value) -> Value:
@@ -258,4 +263,7 @@ class Emitter:
         dtype = store.value.dtype
         value = self.builder.to_memory(self.value(store.value), dtype)
         pointer = self.builder.element_pointer(self.value(store.address), self.value(store.index), dtype)
-        self.builder.store(value, pointer, align=dtype.real.size)
+        if store.atomic:
+            self.builder.atomic_rmw("f" * (dtype.kind == "f") + store.atomic, pointer, value, "monotonic")
+        else:
+            self.builder.store(value, pointer, align=dtype.real.size)

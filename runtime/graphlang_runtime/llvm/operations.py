@@ -64,6 +64,8 @@ def _mangle(type_: Value) -> str:
 
 
 class Builder(ir.IRBuilder):  # type: ignore[misc]
+    memory = POINTER  # the type of a pointer to a buffer
+
     def invoke_named(self, name: str, returns: Value, args: Sequence[Value]) -> Value:
         known = self.module.globals.get(name)
         return self.call(
@@ -80,7 +82,7 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         return self.zext(value, shaped_like(value, BYTE)) if dtype is BOOL else value
 
     def element_pointer(self, address: Value, index: Value, dtype: DType) -> Value:
-        return self.gep(self.inttoptr(address, POINTER), [index], source_etype=memory_type(dtype))
+        return self.gep(self.inttoptr(address, self.memory), [index], source_etype=memory_type(dtype))
 
     def operation(self, e: Expr, args: list[Value]) -> Value:
         source, first = e.args[0].dtype, args[0]

@@ -1,0 +1,79 @@
+"""The CPU as a Device."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from graphlang_runtime import steps
+from graphlang_runtime.cpu import machine, support
+from graphlang_runtime.device import Array
+from graphlang_runtime.dtypes import DType
+
+if TYPE_CHECKING:
+    from graphlang_runtime.program import Program
+
+METH_FASTCALL = 0x80
+
+identity = machine.identity
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
+
+
+_new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
+
+
+def builtin(code: bytes, entry: str, bound: Sequence[Any]) -> Callable[..., Any]:
+    """An entry function in object code as a Python function, whose `self` starts with `bound`."""
+    library = machine.link(code, support.symbols(), [entry])
+    definition = _MethodDefinition(b"run", library[entry], METH_FASTCALL, None)
+    function: Callable[..., Any] = _new_builtin(ctypes.addressof(definition), (*bound, library, definition), None)
+    return function
+
+
+class Executable(NamedTuple):
+    code: bytes
+    entry: str
+    objects: list[Any]
+
+
+def build(program: Program) -> Executable:
+    from graphlang_runtime.cpu.host import Lowering
+
+    lowering = Lowering(program)
+    return Executable(machine.object_code(lowering.functions), lowering.functions[-1].name, lowering.objects)
+
+
+def listing(program: Program, form: str) -> str:
+    from graphlang_runtime.cpu.host import Lowering
+
+    functions = Lowering(program).functions
+    return machine.assembly(functions) if form == "asm" else str(machine.optimised(functions))
+
+
+def load(executable: Executable, constants: Sequence[Array], fail: Callable[..., NoReturn]) -> Callable[..., Any]:
+    objects = [x.numpy if isinstance(x, DType) else functools.partial(steps.run, np, *x) for x in executable.objects]
+    return builtin(executable.code, executable.entry, [fail, *constants, *objects])
+
+
+def adopt(value: Any) -> None:
+    return None
+
+
+def place(array: Array, dtype: Any) -> Array:
+    """Contiguous, aligned, and with the very dtype object that the entry compares with."""
+    result = np.asarray(array, dtype, order="C")
+    result = result if result.flags.aligned else result.copy()
+    return result if result.dtype is dtype else result.view(dtype)
+
+
+def fetch(array: Array) -> Array:
+    return array

@@ -1,0 +1,98 @@
+"""What every device's schedule asks about a kernel's loops: strides, work, and how to share out a reduction."""
+
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from typing import Literal
+
+from graphlang_runtime.dtypes import I64
+from graphlang_runtime.expr import Expr, const, load, substitute, var, walk
+from graphlang_runtime.program import Kernel, Store
+
+NEAR_STRIDE = 4  # up to here, neighbouring points share their cache lines
+UNKNOWN_TRIPS = 16
+
+Stride = int | Literal["even", "irregular"]
+
+
+def accesses(store: Store) -> list[Expr]:
+    """The store as expressions, with its target as a load."""
+    return [load(store.value.dtype, store.address, store.index), store.value, store.guard]
+
+
+def dependents(roots: Sequence[Expr], counter: Expr) -> list[Expr]:
+    return [e for e in walk(roots, lambda e: e.args if counter in e.free else ()) if counter in e.free]
+
+
+def strides(roots: Sequence[Expr], counter: Expr) -> dict[Expr, Stride]:
+    """How each expression that depends on `counter` changes from one point to the next."""
+    found: dict[Expr, Stride] = {}
+    for e in dependents(roots, counter):
+        steps = [found.get(arg, 0) for arg in e.args]
+        if e is counter:
+            found[e] = 1
+        elif e.dtype is not I64 or e.op not in ("add", "sub", "mul") or "irregular" in steps:
+            found[e] = "irregular"
+        elif e.op == "mul":
+            step, factor = steps[0], e.args[1].value
+            known = isinstance(step, int) and factor is not None
+            found[e] = step * factor if known else "even" if 0 in steps else "irregular"
+        else:
+            a, b = steps
+            found[e] = (a + b if e.op == "add" else a - b) if isinstance(a, int) and isinstance(b, int) else "even"
+    return found
+
+
+def is_near(stride: Stride) -> bool:
+    return isinstance(stride, int) and 0 < abs(stride) <= NEAR_STRIDE
+
+
+def is_slow(e: Expr) -> bool:
+    return e.op == "library" or (e.op in ("div", "rem") and e.dtype.is_integer)
+
+
+def always_computed(roots: Sequence[Expr]) -> Iterator[Expr]:
+    """The parts of `roots` that are not inside a reduction or behind a condition."""
+    return walk(roots, lambda e: e.args[:1] if e.op in ("when", "reduce") else e.args)
+
+
+def reducing(e: Expr, counter: Expr, count: Expr, item: Expr) -> Expr:
+    """A reduction that combines as `e` does."""
+    return Expr.of("reduce", e.dtype, count, item, *e.args[2:], attr=(counter, *e.attr[1:]))
+
+
+def in_parts(e: Expr, partials: Expr, most: int, grain: int) -> tuple[Kernel, Expr]:
+    """A reduction as a kernel that fills up to `most` partials, and a reduction of those.
+
+    The parts of an innermost loop are multiples of `grain`, a power of two. They do not depend on the threads, and so
+    neither does the result.
+    """
+    (count, item, _, _), counter, part = e.args, e.attr[0], var("part")
+    grain = 1 if item.op == "reduce" else grain
+    length = (((count + (most - 1)) / most + (grain - 1)) & -grain).max(1)
+    (moved,) = substitute([item], {counter: part * length + counter})
+    parts = (count + length - 1) / length
+    store = Store(partials, part, reducing(e, counter, length.min(count - part * length), moved))
+    return Kernel((part,), (parts,), store), reducing(e, counter, parts, load(e.dtype, partials, counter))
+
+
+def work(kernel: Kernel) -> Expr:
+    """Roughly the number of operations on elements, for the host to compute."""
+
+    def cost(root: Expr, loops: list[tuple[Expr, Expr]]) -> Expr:
+        def points(count: int) -> Expr:
+            return reduce(Expr.__mul__, [extent for _, extent in loops[:count]], const(1))
+
+        parts = list(walk([root], lambda e: () if e.op == "reduce" else e.args))
+        inner = [e for e in parts if loops and loops[-1][0] in e.free]
+        total = points(len(loops)) * (1 + sum(e.dtype is not I64 for e in inner) // 8 + 8 * sum(map(is_slow, inner)))
+        for e in parts:
+            if e.op == "reduce" and e not in counted:
+                counted.add(e)
+                depth = max((k + 1 for k, (counter, _) in enumerate(loops) if counter in e.free), default=0)
+                count = e.args[0].args[0] if e.args[0].op == "min" else e.args[0]
+                known = not count.reads_memory and not any(counter in count.free for counter, _ in loops)
+                total += cost(e.args[1], [*loops[:depth], (e.attr[0], count if known else const(UNKNOWN_TRIPS))])
+        return total
+
+    counted: set[Expr] = set()
+    return cost(kernel.store.value, list(zip(kernel.counters, kernel.extents)))
