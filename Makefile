@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench test-gpu bench-gpu
 
 demo: .venv/.base
 	$(BIN)/graphlang check samples/embed.graph
@@ -19,11 +19,18 @@ lint: .venv/.test
 bench: .venv/.bench
 	$(BIN)/python benchmarks/run.py
 
+test-gpu: .venv/.test .venv/.cuda
+	GRAPHLANG_TEST_DEVICE=cuda $(BIN)/pytest -q
+
+bench-gpu: .venv/.cuda
+	$(BIN)/pip install -q torch "jax[cuda12]"
+	$(BIN)/python benchmarks/run.py --device cuda
+
 .venv/.base: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -e .
 	@touch $@
 
-.venv/.test .venv/.bench: .venv/.%: .venv/.base
+.venv/.test .venv/.bench .venv/.cuda: .venv/.%: .venv/.base
 	$(BIN)/pip install -q -e ".[$*]"
 	@touch $@

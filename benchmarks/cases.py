@@ -1,4 +1,4 @@
-"""The benchmark cases: a graph, the same computation for NumPy and for JAX, and inputs in two sizes."""
+"""The benchmark cases: a graph, the same computation for the peers, and inputs in two sizes."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -7,7 +7,7 @@ import numpy as np
 
 
 class Case(NamedTuple):
-    """`peer(xp, *inputs)` runs on numpy or jax.numpy. JAX is compiled for the exact shapes and the exact integers."""
+    """`peer(xp, *inputs)` runs on any library that spells things as NumPy does."""
 
     source: str
     peer: Callable
@@ -34,7 +34,7 @@ def gather(axis):
 def band(xp, x, lower, upper):
     i, j = xp.arange(x.shape[-2])[:, None], xp.arange(x.shape[-1])
     keep = (i - j <= lower if lower >= 0 else True) & (j - i <= upper if upper >= 0 else True)
-    return xp.where(keep, x, xp.float32(0))
+    return xp.where(keep, x, 0.0)
 
 
 def band_case(lower, upper):
@@ -43,6 +43,10 @@ def band_case(lower, upper):
         band,
         lambda large: (normal(10, 1024, 1024) if large else normal(10, 101, 101), lower, upper),
     )
+
+
+def sliced(xp, x, *bounds):
+    return xp.sliced(x, *bounds) if hasattr(xp, "sliced") else x[slice(*bounds)]
 
 
 def embed(xp, table, pos, ids):
@@ -59,7 +63,7 @@ CASES = {
     "band_part(2, 2)": band_case(2, 2),
     "run-time slice": Case(
         "graph main(x: f32[N, D], a: i64, b: i64, s: i64) { return x[a:b:s] }",
-        lambda xp, x, a, b, s: x[a:b:s].copy(),  # a view is not a result: ours and JAX's are new arrays
+        lambda xp, x, a, b, s: xp.copy(sliced(xp, x, a, b, s)),  # a view is not a result: ours is a new array
         lambda large: (normal(80_000, 256) if large else normal(200, 32), -5, 10, -2),
     ),
     "run-time slice, differences": Case(

@@ -12,6 +12,10 @@ from graphlang_runtime.device import Array, Device
 from graphlang_runtime.dtypes import BOOL, DType, from_numpy
 
 
+def _is_real(item: Any) -> bool:
+    return type(item) is float or (type(item) is int and item.bit_length() < 1024)
+
+
 class Input(NamedTuple):
     name: str
     dtype: DType
@@ -37,11 +41,7 @@ class Input(NamedTuple):
             raise self.error("its rows differ in length" if written else f"it cannot be read: {error}") from None
         if written and self.dtype.is_integer and array.dtype.kind in "fO":
             array = self.whole_numbers(value)
-        elif (
-            written
-            and array.dtype.kind == "O"
-            and all(type(item) in (int, float) and abs(item) < 1e308 for item in array.flat)
-        ):
+        elif written and array.dtype.kind == "O" and all(map(_is_real, array.flat)):
             array = array.astype(float)  # some integer is too large for NumPy's own
         if array.ndim != self.rank:
             raise self.error(f"it has the shape {list(array.shape)}")

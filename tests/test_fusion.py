@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import graphlang as gl
-from engines import Engines, assert_same, main
+from engines import Engines, assert_same, compile, main
 from graphlang import api
 from graphlang_runtime import program as p
 
@@ -74,7 +74,7 @@ def test_outputs_larger_than_the_cache(shape):
         "x: f32[M, N]", "return x[::-1] + 1, pad(x, [(0, 0), (1, 2)]), tril(x, 3), x.T, sum(x[:, :9], 1), max(x)"
     )
     want = x[::-1] + 1, np.pad(x, [(0, 0), (1, 2)]), np.tril(x, 3), x.T, x[:, :9].sum(1), x.max()
-    for got, expected in zip(gl.compile(gl.parse(source))(x), want, strict=True):
+    for got, expected in zip(compile(gl.parse(source))(x), want, strict=True):
         assert np.array_equal(got, expected)
 
 
@@ -93,7 +93,7 @@ def test_a_loop_is_split_rightly_where_a_comparison_wraps():
 @pytest.mark.parametrize("axis", [None, 1])
 def test_long_f32_sums_stay_accurate(axis):
     x = np.full((2, 9_000_001), 0.3, "f4")
-    got = gl.compile(gl.parse(main("x: f32[M, N]", f"return sum(x, {axis}), sum(x[:, ::7], {axis})")))(x)
+    got = compile(gl.parse(main("x: f32[M, N]", f"return sum(x, {axis}), sum(x[:, ::7], {axis})")))(x)
     assert_same(got, tuple(part.sum(axis, "f8").astype("f4") for part in (x, x[:, ::7])), rtol=2e-6)
 
 

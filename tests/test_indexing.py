@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import graphlang as gl
-from engines import Engines, assert_same, main
+from engines import Engines, assert_same, compile, main
 from test_gathers import RUNS, dtypes, generators, in_range, index_types, indices, sample, shapes, type_text
 
 SLICES = [":", "1:", ":-1", "::-1", "::2", "-2::-2", "1:3", "-1:", "5:0:-1", "a:", ":a", "a::-1", "::s"]
@@ -130,7 +130,7 @@ def test_repeated_indices_accumulate_and_the_last_write_wins():
     written, added = x.copy(), x.copy()
     written[k] = v
     np.add.at(added, k, v)
-    assert_same(gl.compile(graph)(x, k, v), (written, added))
+    assert_same(compile(graph)(x, k, v), (written, added))
 
 
 @pytest.mark.parametrize(

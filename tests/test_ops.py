@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import graphlang as gl
-from engines import Engines, main
+from engines import Engines, compile, main
 from graphlang.ops import OPS
 from test_elementwise import DTYPES, FLOATS, FUNCTIONS, HALVES, Sweep, mismatch, refuses
 
@@ -253,5 +253,5 @@ def test_every_op_runs_compiled_or_is_refused(name):
     parameters = f"v: {name}[N], k: i64[N]"
     calls = [call for call in CALLS.values() if not refuses(parameters, call)]
     assert len(calls) > 0.7 * len(CALLS)
-    run = gl.compile(gl.parse(main(parameters, f"return {', '.join(calls)}")))
+    run = compile(gl.parse(main(parameters, f"return {', '.join(calls)}")))
     assert len(run(np.array([1, 0, 2, 3]).astype(DTYPES[name]), [3, 0, 0, 1])) == len(calls)

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from functools import reduce
 
-from graphlang.dims import Cond, Dim, dim, equal, every
+from graphlang.dims import TRUE, Cond, Dim, dim, equal, every
 from graphlang.errors import CompileError, suggest
 from graphlang.ir.builder import Builder
 from graphlang.ir.node import Node
@@ -162,7 +162,7 @@ class Expressions:
         if isinstance(first, Cond):
             if first.constant == decisive:
                 return decisive
-            with b.region(assumes=~first if decisive else first):
+            with b.region(assumes=TRUE if self.in_type else ~first if decisive else first):
                 second = self.truth(right)
                 outer = isinstance(second, Cond) and not any(node.binds or node.results for node in b.current.nodes)
             if outer and isinstance(second, Cond) and (self.in_type or not _may_divide_by_zero(b, second)):
