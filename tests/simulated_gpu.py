@@ -197,6 +197,7 @@ class RawModule:
 def installed(threads=False):
     cupy = types.ModuleType("cupy")
     cupy.ndarray, cupy.asarray, cupy.RawModule = ndarray, asarray, functools.partial(RawModule, threads)
+    cupy.sort = on_device(lambda x, axis, kind: np.sort(x, axis, "stable"))  # CuPy has no other kind
     cupy.from_dlpack = lambda tensor: tensor.array
     cupy.cuda = types.SimpleNamespace(alloc=alloc, runtime=types.SimpleNamespace(getDevice=lambda: 0))
     cupy.__getattr__ = lambda name: on_device(getattr(np, name))

@@ -96,9 +96,9 @@ class ThreadEmitter(Emitter):
             return super().reduction(e, count)
         builder, lane = self.builder, e.attr[0]
         item, own = e.args[1], {lane}
-        while item.op == "reduce" and lane in item.args[0].free:
-            own.add(item.attr[0])
-            item = item.args[1]
+        while item.op == "cast" or (item.op == "reduce" and lane in item.args[0].free):  # the lane's own loops
+            own.update(item.attr[:1] if item.op == "reduce" else ())
+            item = item.args[item.op == "reduce"]
         with self.scope():
             self.hoist([item], own)
             with self.lane_by_lane(lane):

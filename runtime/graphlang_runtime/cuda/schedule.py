@@ -10,8 +10,8 @@ from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
-from graphlang_runtime.dtypes import F32
-from graphlang_runtime.expr import Expr, const, select, substitute, transform, var, walk, when
+from graphlang_runtime.dtypes import F32, F64
+from graphlang_runtime.expr import Expr, const, reduction, select, substitute, transform, var, walk, when
 from graphlang_runtime.loops import is_near, reducing, strides
 from graphlang_runtime.program import Kernel
 
@@ -21,7 +21,7 @@ BLOCK = 256
 STEPS = 8  # elements of a row for each lane in one task
 SHORT_REDUCTION = 8  # up to here one lane does it alone
 ENOUGH_POINTS = 1 << 15  # to fill a GPU with a thread each
-SUM_RUN = 256  # an f32 sum restarts after this many items, so that its error stays small
+SUM_RUN = 32  # an f32 sum is carried in f64 between runs of this many items, so that its error does not grow
 ZERO, ONE = const(0), const(1)
 
 
@@ -75,9 +75,8 @@ def share_reductions(value: Expr, column: Expr | None = None) -> Expr:
         if e.dtype is F32 and e.args[3].op == "add":
             run = var("run")
             (item,) = substitute([e.args[1]], {e.attr[0]: lane + run * SUM_RUN * TEAM + step * TEAM})
-            own = reducing(
-                e, run, ceiling(steps, SUM_RUN), reducing(e, step, (steps - run * SUM_RUN).min(SUM_RUN), item)
-            )
+            part = reducing(e, step, (steps - run * SUM_RUN).min(SUM_RUN), item).to(F64)
+            own = reduction(run, ceiling(steps, SUM_RUN), part, const(0, F64), Expr.__add__).to(F32)
         else:
             own = reducing(e, step, steps, *substitute([e.args[1]], {e.attr[0]: lane + step * TEAM}))
         return when(e.args[0] > 0, reducing(e, lane, TEAM, own), e.args[2])
