@@ -76,10 +76,12 @@ def share_reductions(value: Expr, column: Expr | None = None) -> Expr:
             run = var("run")
             (item,) = substitute([e.args[1]], {e.attr[0]: lane + run * SUM_RUN * TEAM + step * TEAM})
             part = reducing(e, step, (steps - run * SUM_RUN).min(SUM_RUN), item).to(F64)
-            own = reduction(run, ceiling(steps, SUM_RUN), part, const(0, F64), Expr.__add__).to(F32)
+            own = reduction(run, ceiling(steps, SUM_RUN), part, const(0, F64), Expr.__add__)
+            total = reduction(lane, TEAM, own, const(0, F64), Expr.__add__).to(F32)
         else:
             own = reducing(e, step, steps, *substitute([e.args[1]], {e.attr[0]: lane + step * TEAM}))
-        return when(e.args[0] > 0, reducing(e, lane, TEAM, own), e.args[2])
+            total = reducing(e, lane, TEAM, own)
+        return when(e.args[0] > 0, total, e.args[2])
 
     return transform([value], share)[0]
 
