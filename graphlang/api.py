@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -9,7 +10,8 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from graphlang.errors import CompileError, GraphError, InputError, suggest
+from graphlang.errors import GraphError, InputError, suggest
+from graphlang.files import StrPath, read_source
 from graphlang.inputs import Input, match_arguments
 from graphlang.weights import Weights
 from graphlang_grammar import Source
@@ -20,30 +22,33 @@ if TYPE_CHECKING:
     from graphlang.fuse.program import Fused
     from graphlang.ir.graph import Graph
 
-StrPath = str | os.PathLike[str]
+IMPORTERS = {".onnx": "graphlang.importers.onnx", ".mlir": "graphlang.importers.stablehlo"}
 
 
 class Origin(NamedTuple):
-    """All that a graph is built from."""
+    """All that a graph is built from. A model in another format has no text here; its importer reads the file."""
 
     source: Source
     folder: Path
     entry: str | None
+    rules: tuple[Source, ...] = ()
+    importer: str | None = None
 
     @staticmethod
-    def of_file(path: StrPath, entry: str | None) -> Origin:
-        try:
-            text = Path(path).read_text(encoding="utf-8-sig")
-        except (OSError, ValueError) as error:
-            reason = "it is not UTF-8 text" if isinstance(error, UnicodeError) else getattr(error, "strerror", error)
-            raise CompileError(f"cannot read {path}: {reason}") from None
-        return Origin(Source(os.fspath(path), text), Path(path).absolute().parent, entry)
+    def of_file(path: StrPath, entry: str | None, rules: Sequence[StrPath] = ()) -> Origin:
+        importer = IMPORTERS.get(Path(path).suffix.lower())
+        source = Source(os.fspath(path), "") if importer else read_source(path)
+        return Origin(source, Path(path).absolute().parent, entry, tuple(map(read_source, rules)), importer)
 
     def build(self) -> Graph:
         from graphlang.frontend import build_graph
         from graphlang.rewriting.passes import settle
 
-        return settle(build_graph(*self, origin=self))
+        if self.importer:
+            graph = importlib.import_module(self.importer).read(Path(self.source.name), self.entry)
+        else:
+            graph = build_graph(self.source, self.folder, self.entry, origin=self)
+        return settle(graph)
 
 
 def parse(text: str, folder: StrPath | None = None, entry: str | None = None) -> Graph:
@@ -125,7 +130,7 @@ def cached(origin: Origin, device: str) -> Compiled | None:
     from graphlang_runtime import cache
 
     with device_faults():
-        artifact = cache.get(cache_key(origin, device))
+        artifact = None if origin.importer else cache.get(cache_key(origin, device))
         return Compiled(artifact) if artifact and artifact.is_current else None
 
 

@@ -23,6 +23,13 @@ class Weights:
     name: str
     span: Span | None = field(compare=False)
 
+    @staticmethod
+    def held(array: NDArray[Any], dtype: DType, file: str, name: str) -> "Weights":
+        """A tensor of an imported model. `graphlang import` saves it under `name` in `file`."""
+        weights = Weights(Path(), file, name, None)
+        weights.__dict__["_content"] = dtype, array
+        return weights
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Weights, (self.folder, self.file, self.name, self.span)
 

@@ -39,7 +39,7 @@ def test_only_primitives_are_left(path):
 def test_the_trace_records_each_step():
     trace = Trace()
     run_passes(gl.parse(main("x: f32[N, D], ids: u8[K]", "return x[ids][:, 1:]")), trace=trace)
-    lowered = {step.rule: step for step in trace.steps if step.pass_name == "lower"}
+    lowered = {step.rule.name: step for step in trace.steps if step.pass_name == "lower"}
     assert list(lowered) == ["gather_to_loop", "slice_to_dynamic_ops"]
     assert lowered["gather_to_loop"].removed.op.name == "gather"
     assert "for" in [node.op.name for node in lowered["gather_to_loop"].added]

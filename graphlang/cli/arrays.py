@@ -1,7 +1,6 @@
 """Arrays on the command line: reading inputs, and printing and saving outputs."""
 
 import json
-import os
 import re
 import zipfile
 import zlib
@@ -118,20 +117,3 @@ WRITERS: dict[str, Callable[[IO[bytes], Outputs], None]] = {
     ".npy": _write_npy,
     ".safetensors": _write_safetensors,
 }
-
-
-def write(path: Path, outputs: Outputs) -> None:
-    """Whole or not at all."""
-    target = path.resolve()
-    partial = target.with_name(f".{os.urandom(8).hex()}.partial")
-    try:
-        try:
-            with partial.open("xb") as file:
-                if target.exists():
-                    partial.chmod(target.stat().st_mode)
-                WRITERS[path.suffix.lower()](file, outputs)
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise GraphError(f"cannot write {path}: {error.strerror}") from None

@@ -1,70 +1,27 @@
-"""The commands and their options. Each imports only what it needs, so that a cached `run` starts fast."""
+"""The commands that run a graph, or print it at some stage."""
 
 from pathlib import Path
-from typing import Any
 
 import click
 
 import graphlang as gl
 from graphlang import api
 from graphlang.cli import arrays
+from graphlang.cli.options import ending_in, main, pairs, sizes, until_option, with_origin
 from graphlang.errors import annotate
+from graphlang.files import replacing
 from graphlang_runtime.device import DEVICES, find
 
 
-class _Commands(click.Group):
-    def invoke(self, context: click.Context) -> Any:
-        try:
-            return super().invoke(context)
-        except gl.GraphError as error:
-            click.echo(error.render(), err=True)
-            context.exit(1)
-
-
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="graphlang")
-def main() -> None:
-    """Tensor graphs with symbolic shapes: check them, watch them be rewritten, and run them as native code."""
-
-
-def _pairs(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
-    pairs: dict[str, str] = {}
-    for text in texts:
-        name, sign, value = (part.strip() for part in text.partition("="))
-        if not sign or name in pairs:
-            raise click.BadParameter(
-                f"'{name}' is given twice" if sign else f"'{text}' is not of the form {option.metavar}"
-            )
-        pairs[name] = value
-    return pairs
-
-
-def _sizes(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, int]:
-    try:
-        return {name: int(text) for name, text in _pairs(context, option, texts).items()}
-    except ValueError:
-        raise click.BadParameter("a size must be an integer") from None
-
-
-def _output_path(context: click.Context, option: click.Parameter, path: Path | None) -> Path | None:
-    if path and path.suffix.lower() not in arrays.WRITERS:
-        raise click.BadParameter(f"the name must end in one of {', '.join(arrays.WRITERS)}")
-    return path
-
-
-file_argument = click.argument("file", type=click.Path())
-entry_option = click.option("--entry", metavar="NAME", help="The graph to use, if not main or the only one.")
-
-
 @main.command()
-@file_argument
+@with_origin
 @click.option(
     "-i",
     "--input",
     "given",
     multiple=True,
     metavar="NAME=VALUE",
-    callback=_pairs,
+    callback=pairs,
     help="An input: JSON, or a .npy or .json file.",
 )
 @click.option(
@@ -75,21 +32,20 @@ entry_option = click.option("--entry", metavar="NAME", help="The graph to use, i
     help="Inputs from a .npz, .safetensors or .json file.",
 )
 @click.option("--random", is_flag=True, help="Make up the inputs that are not given.")
-@click.option("--dim", "dims", multiple=True, metavar="NAME=SIZE", callback=_sizes, help="A size for --random.")
+@click.option("--dim", "dims", multiple=True, metavar="NAME=SIZE", callback=sizes, help="A size for --random.")
 @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True, help="The seed for --random.")
 @click.option("--json", "as_json", is_flag=True, help="Print the outputs as JSON.")
 @click.option(
     "-o",
     "--output",
     type=click.Path(path_type=Path),
-    callback=_output_path,
+    callback=ending_in(*arrays.WRITERS),
     help="Save the outputs to a .npz, .npy or .safetensors file.",
 )
 @click.option("--device", type=click.Choice(DEVICES), default="cpu", show_default=True)
 @click.option("--engine", type=click.Choice(["compiled", "reference"]), default="compiled", show_default=True)
-@entry_option
 def run(
-    file: str,
+    origin: api.Origin,
     given: dict[str, str],
     bundles: tuple[Path, ...],
     random: bool,
@@ -99,14 +55,12 @@ def run(
     output: Path | None,
     device: str,
     engine: str,
-    entry: str | None,
 ) -> None:
     """Run a graph and print or save its outputs."""
     if dims and not random:
         raise click.UsageError("--dim gives a size for --random")
     if engine == "reference" and device != "cpu":
         raise click.UsageError("the reference engine runs only on the CPU")
-    origin = api.Origin.of_file(file, entry)
     function = api.cached(origin, device) if engine == "compiled" and not random else None
     graph = None if function else origin.build()
     values = {name: value for path in bundles for name, value in arrays.read_bundle(path).items()}
@@ -123,7 +77,8 @@ def run(
         results = gl.evaluate(graph, **values) if engine == "reference" else gl.compile(graph, device)(**values)
     outputs = dict(zip(names, results if isinstance(results, tuple) else [results]))
     if output:
-        arrays.write(output, outputs)
+        with replacing(output) as file:
+            arrays.WRITERS[output.suffix.lower()](file, outputs)
     if as_json:
         click.echo(arrays.as_json(outputs))
     elif output:
@@ -133,12 +88,11 @@ def run(
 
 
 @main.command()
-@file_argument
+@with_origin
 @click.option("--strict", is_flag=True, help="Fail if any requirement is left to run time.")
-@entry_option
-def check(file: str, strict: bool, entry: str | None) -> None:
+def check(origin: api.Origin, strict: bool) -> None:
     """Print the inferred signature, and the requirements on sizes that could not be proved."""
-    graph = gl.load(file, entry)
+    graph = origin.build()
     click.echo(graph.signature)
     for line in graph.legend:
         click.echo(f"  {line}")
@@ -160,19 +114,16 @@ def check(file: str, strict: bool, entry: str | None) -> None:
 
 
 @main.command()
-@file_argument
-@click.option("--until", metavar="PASS", help="Stop after this pass: expand, lower or simplify.")
+@with_origin
+@until_option
 @click.option("--trace", is_flag=True, help="Show each step as a diff, before the result.")
-@entry_option
-def rewrite(file: str, until: str | None, trace: bool, entry: str | None) -> None:
+def rewrite(origin: api.Origin, until: str | None, trace: bool) -> None:
     """Print the rewritten graph, which is what runs."""
     from graphlang.rewriting.driver import Trace
-    from graphlang.rewriting.passes import PASSES, run_passes
+    from graphlang.rewriting.passes import run_passes
     from graphlang.rewriting.trace import show_steps
 
-    if until is not None and until not in PASSES:
-        raise click.BadParameter(f"the passes are {', '.join(PASSES)}", param_hint="--until")
-    graph, steps = gl.load(file, entry), Trace()
+    graph, steps = origin.build(), Trace()
     rewritten = run_passes(graph, until, steps if trace else None)
     for line in show_steps(graph, steps):
         click.secho(line, fg={"-": "red", "+": "green"}.get(line[:1]), bold=line[:1] not in "-+")
@@ -180,16 +131,15 @@ def rewrite(file: str, until: str | None, trace: bool, entry: str | None) -> Non
 
 
 @main.command()
-@file_argument
+@with_origin
 @click.option(
     "--as", "form", type=click.Choice(["kernels", "llvm", "asm", "ptx"]), default="kernels", show_default=True
 )
-@entry_option
-def emit(file: str, form: str, entry: str | None) -> None:
+def emit(origin: api.Origin, form: str) -> None:
     """Print the fused kernels, or their LLVM IR, assembly for this machine, or PTX for a GPU."""
     from graphlang_runtime.text import show_program
 
-    program = api.lower(gl.load(file, entry)).program
+    program = api.lower(origin.build()).program
     with api.device_faults():
         device = find("cuda" if form == "ptx" else "cpu")
         click.echo(show_program(program) if form == "kernels" else device.listing(program, form), nl=False)

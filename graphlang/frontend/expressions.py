@@ -14,7 +14,8 @@ from graphlang.ops import OPS
 from graphlang.ops import elementwise as each
 from graphlang.ops.control import branch
 from graphlang.ops.indexing import get_item
-from graphlang.ops.sizes import condition, known_size
+from graphlang.ops.known import known_size
+from graphlang.ops.sizes import condition
 from graphlang.ops.table import Value
 from graphlang.ops.values import Number, astype, tensor, type_of
 from graphlang_grammar import Syntax

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from graphlang.dims import Cond, Dim
 from graphlang.ir.builder import Builder
 from graphlang.ir.node import Node, leaves
+from graphlang.ops.known import known_elements
 from graphlang.ops.sizes import size, sizes
 from graphlang.ops.table import CONVERSIONS, Ints, Shape, Value
 from graphlang.ops.values import astype, describe, tensor
@@ -28,6 +29,8 @@ fixed_int = _plain(int, "a fixed integer")
 
 
 def _ints(b: Builder, value: Value, what: str) -> Ints:
+    if isinstance(value, Node) and value.rank == 1 and (known := known_elements(b, value)) is not None:
+        value = list(known)
     return tuple(
         fixed_int(b, item, f"each of {what}") for item in (value if isinstance(value, list | tuple) else [value])
     )

@@ -13,8 +13,9 @@ from graphlang.ir.builder import Builder
 from graphlang.ir.node import Node
 from graphlang.ir.types import TensorType, from_stand_in, promote, stand_ins
 from graphlang.ops.checks import check_range, require
+from graphlang.ops.known import LOGIC, SIZE_ARITHMETIC, SIZE_COMPARISONS
 from graphlang.ops.movement import broadcast, zeros_like
-from graphlang.ops.sizes import LOGIC, SIZE_ARITHMETIC, SIZE_COMPARISONS, condition
+from graphlang.ops.sizes import condition
 from graphlang.ops.table import OPS, Array, Definition, Index, Site, Tensor, Value, alias, composite, macro, primitive
 from graphlang.ops.values import Number, adopt, astype, cast_array, describe, tensor, type_of, unify
 from graphlang_runtime.dtypes import BOOL, C64, C128, F32, F64, I8, I64, U64, DType
@@ -38,7 +39,6 @@ ON_SIZES: dict[str, Any] = SIZE_ARITHMETIC | SIZE_COMPARISONS
 ON_SIZES |= {
     "floor_divide": lambda b, x, y: b.facts.div(x, y),
     "remainder": lambda b, x, y: b.facts.mod(x, y),
-    "abs": lambda b, x: b.facts.max(x, -x),
     "square": lambda b, x: x * x,
 }
 

@@ -11,6 +11,7 @@ from graphlang.ir.node import SUBSCRIPT, Node, leaves
 from graphlang.ops import elementwise as each
 from graphlang.ops.arguments import integers
 from graphlang.ops.gathers import align, index, positions, scatter, take
+from graphlang.ops.known import known_size
 from graphlang.ops.movement import (
     assigned,
     expand_dims,
@@ -23,7 +24,7 @@ from graphlang.ops.movement import (
     with_dim,
 )
 from graphlang.ops.ordering import nonzero
-from graphlang.ops.sizes import known_size, size
+from graphlang.ops.sizes import size
 from graphlang.ops.slicing import (
     Range,
     dynamic_update_slice,

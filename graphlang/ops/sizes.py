@@ -1,7 +1,6 @@
 """Integer tensors as sizes, and bool tensors as conditions on sizes."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -9,12 +8,11 @@ from graphlang.dims import FALSE, I64_MAX, I64_MIN, TRUE, Cond, Dim, dim, equal
 from graphlang.ir.builder import Builder
 from graphlang.ir.node import Node
 from graphlang.ir.types import TensorType
+from graphlang.ops.known import MAX_KNOWN, known_condition, known_elements, known_size
 from graphlang.ops.table import OPS, Array, Index, Shape, Site, Tensor, Value, primitive
-from graphlang.ops.values import Number, adopt, astype, constant, constant_value, describe, scalar, tensor
+from graphlang.ops.values import Number, adopt, astype, describe, tensor
 from graphlang_runtime.dtypes import BOOL, I64, U64
 from graphlang_runtime.expr import Expr
-
-SIZE_DEPTH = 8  # how far back a typed scalar's arithmetic is followed
 
 
 @primitive
@@ -76,51 +74,6 @@ def _(site: Site, out: Tensor, index: Index, x: Tensor, low: Dim | None, high: D
     return value if high is None else value.min(site.expr(high))
 
 
-def known_size(b: Builder, x: Node, depth: int = SIZE_DEPTH) -> Dim | None:
-    """An integer scalar's value as a size. Typed integers wrap and sizes do not, so bounds must rule that out."""
-    if not x.dtype.is_integer or any(size != 1 for size in x.dims) or not depth:
-        return None
-    if x.binds and x.binds[0][1] is None:
-        return x.binds[0][0].dim if x.dtype is not U64 or depth == SIZE_DEPTH else None
-    if x.op is constant or x.op is scalar:
-        value = x.operands.get("value")
-        exact = value if isinstance(value, Dim) else dim(value) if isinstance(value, int) else None
-    else:
-        rule = SIZE_ARITHMETIC.get(x.op.name)
-        args = [known_size(b, arg, depth - 1) for arg in x.args] if rule else [None]
-        exact = rule(b, *args) if rule and all(arg is not None for arg in args) else None
-    low, high = x.dtype.limits
-    return exact if exact is not None and b.facts.proves((exact >= low) & (exact <= min(high, I64_MAX))) else None
-
-
-SIZE_ARITHMETIC: dict[str, Any] = {
-    "astype": lambda b, x: x,
-    "reshape": lambda b, x: x,
-    "broadcast_to": lambda b, x: x,
-    "negative": lambda b, x: -x,
-    "add": lambda b, x, y: x + y,
-    "subtract": lambda b, x, y: x - y,
-    "multiply": lambda b, x, y: x * y,
-    "minimum": lambda b, x, y: b.facts.min(x, y),
-    "maximum": lambda b, x, y: b.facts.max(x, y),
-    "floor_divide": lambda b, x, y: b.facts.div(x, y) if b.facts.proves(~equal(y, 0)) else None,
-    "remainder": lambda b, x, y: b.facts.mod(x, y) if b.facts.proves(~equal(y, 0)) else None,
-}
-SIZE_COMPARISONS: dict[str, Any] = {
-    "less": lambda b, x, y: x < y,
-    "less_equal": lambda b, x, y: x <= y,
-    "greater": lambda b, x, y: x > y,
-    "greater_equal": lambda b, x, y: x >= y,
-    "equal": lambda b, x, y: equal(x, y),
-    "not_equal": lambda b, x, y: ~equal(x, y),
-}
-LOGIC: dict[str, Any] = {
-    "bitwise_and": lambda b, x, y: x & y,
-    "bitwise_or": lambda b, x, y: x | y,
-    "bitwise_invert": lambda b, x: ~x,
-}
-
-
 def size(b: Builder, value: Value, what: str = "a size") -> Dim:
     if isinstance(value, Dim):
         return value
@@ -134,10 +87,10 @@ def size(b: Builder, value: Value, what: str = "a size") -> Dim:
 def sizes(b: Builder, value: Value, what: str = "a shape") -> Shape:
     if isinstance(value, Node) and value.rank:
         length = value.dims[0].constant
-        if value.rank > 1 or length is None or length > 64 or not value.dtype.is_integer:
+        if value.rank > 1 or length is None or length > MAX_KNOWN or not value.dtype.is_integer:
             raise b.error(f"{what} must be integers of a short, fixed count, not {value.type}")
-        if (known := constant_value(value)) is not None:
-            return sizes(b, known.tolist(), what)
+        if (known := known_elements(b, value)) is not None:
+            return tuple(known)
         return tuple(dim(int_(b, OPS["dynamic_slice"](b, value, [k], [1]))) for k in range(length))
     return tuple(size(b, item, f"each of {what}") for item in (value if isinstance(value, list | tuple) else [value]))
 
@@ -152,17 +105,5 @@ def condition(b: Builder, value: Value) -> Cond | Node:
     if any(size != 1 for size in node.dims):
         raise b.error(f"a condition must be one value, not {node.type}; use any() or all()")
     node = adopt(b, OPS["reshape"](b, node, []), BOOL)
-    known = _known_condition(b, node, SIZE_DEPTH)
+    known = known_condition(b, node)
     return node if known is None else known
-
-
-def _known_condition(b: Builder, x: Node, depth: int) -> Cond | None:
-    if x.op is scalar:
-        known = condition(b, x.operands["value"])
-        return known if isinstance(known, Cond) else None
-    args: list[Dim | Cond | None] = [None]
-    if rule := SIZE_COMPARISONS.get(x.op.name):
-        args = [known_size(b, arg, SIZE_DEPTH - 1) for arg in x.args]
-    elif depth and (rule := LOGIC.get(x.op.name)):
-        args = [_known_condition(b, arg, depth - 1) for arg in x.args]
-    return rule(b, *args) if rule and all(arg is not None for arg in args) else None

@@ -188,6 +188,21 @@ def resolve_items(b: Builder, x: Node, items: list[Any]) -> tuple[list[Range], S
     return ranges, tuple(dims)
 
 
+def written_items(node: Node) -> list[Any]:
+    """A `stride` or a `strided_slice` as a NumPy index."""
+    operands = dict(node.operands)
+    x = operands.pop("x")
+    if node.op is stride:
+        return list(put([slice(None, None, ONE)] * x.rank, operands["axis"], slice(None, None, operands["step"])))
+    return slice_items(x.rank, **operands) or []
+
+
+def taken_ranges(b: Builder, node: Node) -> list[Range]:
+    """What a `stride` or a `strided_slice` takes from each axis."""
+    with b.operation(node.args), b.trusting():
+        return resolve_items(b, node.operands["x"], written_items(node))[0]
+
+
 def _at_most_one(item: slice) -> bool:
     if item.step != 1:
         return False

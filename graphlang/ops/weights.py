@@ -11,7 +11,10 @@ from graphlang.weights import Weights
 @primitive
 def load(b: Builder, file: str, name: str) -> Node:
     """A tensor from a safetensors file in or under the graph's folder. A `*` stacks the matches in numeric order."""
-    weights = Weights(b.folder, file, name, b.span)
+    return loaded(b, Weights(b.folder, file, name, b.span))
+
+
+def loaded(b: Builder, weights: Weights) -> Node:
     dtype, shape = weights.layout
     return b.add(load, TensorType(dtype, tuple(map(dim, shape))), weights=weights)
 

@@ -4,6 +4,7 @@ What a rule builds is copied in turn, so a pass runs until no rule applies. The 
 requirement out as a `require` statement, simplifies sizes by what is known so far, and shares equal nodes.
 """
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from graphlang.ir.types import TensorType
 from graphlang.ops.checks import require
 from graphlang.ops.movement import retype
 from graphlang.ops.values import scalar
+from graphlang_grammar import Span
 
 MAX_CHAIN = 64  # rules applied one to the result of another; a longer chain is taken for a cycle
 
@@ -25,35 +27,51 @@ MAX_CHAIN = 64  # rules applied one to the result of another; a longer chain is 
 Replacement = Node | Dim | Sequence[Node] | None
 
 
+class Match(NamedTuple):
+    """A replacement, with the values of the pattern's variables and the nodes under its root that it covered."""
+
+    replacement: Replacement
+    bindings: Mapping[str, Any]
+    inner: Sequence[Node] = ()
+
+
 class Rule(NamedTuple):
-    """`ops` is empty for a rule that is offered every node."""
+    """`ops` names the ops whose nodes it is offered; with none, it is offered all. `text` is its source or summary."""
 
     name: str
-    ops: tuple[Op, ...]
-    apply: Callable[[Builder, Node], Replacement]
+    ops: frozenset[str]
+    apply: Callable[[Builder, Node], Replacement | Match]
+    text: str = ""
 
 
 def rule(*ops: Op) -> Callable[[Callable[[Builder, Node], Replacement]], Rule]:
-    return lambda apply: Rule(apply.__name__, ops, apply)
+    return lambda apply: Rule(apply.__name__, frozenset(op.name for op in ops), apply, inspect.getdoc(apply) or "")
 
 
 class Step(NamedTuple):
-    """One use of a rule. It matched `removed`, a copy of `original`, whose operands are its bindings."""
+    """One use of a rule. It replaced `removed`, a copy of `original`, having matched the `inner` nodes under it too."""
 
     pass_name: str
-    rule: str
+    rule: Rule
+    bindings: Mapping[str, Any]
     original: Node
     removed: Node
+    inner: Sequence[Node]
     added: list[Node]
     results: list[Node | Dim]
 
 
 @dataclass
 class Trace:
-    """`successors` maps a node to the one that stands for it afterwards, so that a value can be followed."""
+    """`successors` maps a node to the one that stands for it afterwards, so that a value can be followed.
+
+    `graphs` has the graph after each pass. `unfired` says why, for each of the user's rules that never applied.
+    """
 
     steps: list[Step] = field(default_factory=list)
     successors: dict[Node, Node] = field(default_factory=dict)
+    graphs: dict[str, Graph] = field(default_factory=dict)
+    unfired: dict[str, tuple[str, Span | None]] = field(default_factory=dict)
 
 
 def invariants(loop: Node) -> list[int]:
@@ -108,7 +126,7 @@ class Rewriter:
             copied.yields = list(map(self.operand, region.yields))
         return copied
 
-    def visit(self, node: Node, chain: tuple[str, ...]) -> None:
+    def visit(self, node: Node, chain: tuple[Rule, ...]) -> None:
         b = self.b
         kept = []
         for requirement in node.requires:
@@ -129,13 +147,14 @@ class Rewriter:
             results=tuple(map(self.placeholder, node.results)),
         )
         for candidate in self.rules:
-            if kept or (candidate.ops and new.op not in candidate.ops):
+            if kept or (candidate.ops and new.op.name not in candidate.ops):
                 continue
             b.span = node.span
             with b.region() as built, b.operation(new.args):
                 replacement = candidate.apply(b, new)
             if replacement is not None:
-                return self.replace(node, new, built.nodes, replacement, (*chain, candidate.name))
+                match = replacement if isinstance(replacement, Match) else Match(replacement, new.operands)
+                return self.replace(node, new, built.nodes, match, (*chain, candidate))
         self.redirect(node, b.append(new))
 
     def without_invariants(self, loop: Node) -> Node:
@@ -146,17 +165,15 @@ class Rewriter:
             self.nodes[body.yields[k]] = self.nodes[loop.results[k]] = self.operand(loop.operands["initial"][k])
         return carrying(loop, [k for k in range(len(loop.results)) if k not in unchanged], body.nodes)
 
-    def replace(
-        self, node: Node, new: Node, built: list[Node], replacement: Replacement, chain: tuple[str, ...]
-    ) -> None:
+    def replace(self, node: Node, new: Node, built: list[Node], match: Match, chain: tuple[Rule, ...]) -> None:
         if len(chain) > MAX_CHAIN:
-            raise CompileError(
-                f"these rules never finish: {', '.join(sorted(set(chain[-MAX_CHAIN // 2 :])))}", node.span
-            )
+            names = sorted({link.name for link in chain[-MAX_CHAIN // 2 :]})
+            raise CompileError(f"these rules never finish: {', '.join(names)}", node.span)
+        replacement = match.replacement
         results: list[Any] = list(replacement) if isinstance(replacement, Sequence) else [replacement]
         start = len(self.b.current.nodes)
         if self.trace is not None:
-            self.trace.steps.append(Step(self.name, chain[-1], node, new, built, results))
+            self.trace.steps.append(Step(self.name, chain[-1], match.bindings, node, new, match.inner, built, results))
         for added in built:
             self.visit(added, chain)
         for old, result in zip(node.results or [node], map(self.operand, results)):

@@ -15,9 +15,9 @@ from graphlang.ops.slicing import (
     dynamic_update_slice,
     resolve_items,
     set_dimension_size,
-    slice_items,
     stride,
     strided_slice,
+    written_items,
 )
 from graphlang.ops.values import astype
 from graphlang.rewriting.driver import Replacement, rule
@@ -103,9 +103,8 @@ def scatter_to_loop(b: Builder, node: Node) -> Replacement:
 @rule(strided_slice)
 def slice_to_dynamic_ops(b: Builder, node: Node) -> Replacement:
     """A prefix is `set_dimension_size`, any other window is `dynamic_slice`, and a step is `stride` within it."""
-    operands = dict(node.operands)
-    x = operands.pop("x")
-    ranges, dims = resolve_items(b, x, slice_items(x.rank, **operands) or [])
+    x = node.operands["x"]
+    ranges, dims = resolve_items(b, x, written_items(node))
     if any(part.low != 0 for part in ranges):
         sizes = [extent if part.low == 0 else part.extent for part, extent in zip(ranges, x.dims)]
         x = dynamic_slice(b, x, [part.low for part in ranges], sizes)

@@ -61,6 +61,8 @@ def run_passes(
     origin = (*graph.origin, "rewritten", until)
     for name, rules in PASSES.items():
         graph = Rewriter(name, rules, trace, sizes or {}).graph(graph)
+        if trace is not None:
+            trace.graphs[name] = graph
         if name == until:
             break
     graph.origin = origin

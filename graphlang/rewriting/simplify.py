@@ -6,8 +6,9 @@ from graphlang.dims import Cond, Dim
 from graphlang.ir.builder import Builder
 from graphlang.ir.node import FOR, IF, WHILE, Node, map_leaves
 from graphlang.ops.checks import assert_, check_range, require
+from graphlang.ops.known import known_size
 from graphlang.ops.movement import broadcast_to, copy, iota, reshape, transpose
-from graphlang.ops.sizes import condition, int_, known_size
+from graphlang.ops.sizes import condition, int_
 from graphlang.ops.slicing import dynamic_slice, dynamic_update_slice, set_dimension_size, stride
 from graphlang.ops.table import Definition
 from graphlang.ops.values import astype, constant, constant_value

@@ -43,7 +43,7 @@ class _StepPrinter(Printer):
 def show_steps(graph: Graph, trace: Trace) -> Iterator[str]:
     printer = _StepPrinter(graph, trace)
     for number, step in enumerate(trace.steps, 1):
-        yield f"step {number}: {step.rule} (pass {step.pass_name}, {step.removed.span})"
+        yield f"step {number}: {step.rule.name} (pass {step.pass_name}, {step.removed.span})"
         yield from (f"- {line}" for line in printer.fragment([step.removed]))
         yield from (f"+ {line}" for line in printer.fragment(step.added))
         for old, new in zip(step.removed.results or [step.removed], step.results):

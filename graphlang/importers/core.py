@@ -1,0 +1,86 @@
+"""What the importers share. They call our ops as the front end does, so shapes are inferred once."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import graphlang.frontend  # noqa: F401 (it adds the library's ops to the table)
+from graphlang.dims import I64_MAX, TRUE, Cond, Dim, Symbol
+from graphlang.errors import CompileError
+from graphlang.ir.builder import Builder
+from graphlang.ir.graph import Graph
+from graphlang.ir.node import Node, Region
+from graphlang.ir.prune import prune
+from graphlang.ir.types import TensorType
+from graphlang.ops.known import known_elements
+from graphlang.ops.table import Value
+from graphlang.ops.values import astype, constant, tensor
+from graphlang.ops.weights import loaded
+from graphlang.weights import Weights
+from graphlang_grammar import Source
+from graphlang_runtime.dtypes import DType
+
+MAX_WRITTEN = 64  # elements of a constant that stands in the source; a larger one goes to the weights file
+
+
+class Importer:
+    """`source` is the model's text, or a listing of it, which spans point into."""
+
+    def __init__(self, source: Source) -> None:
+        self.source, self.b = source, Builder()
+        self.weights_file = Path(source.name).with_suffix(".safetensors").name
+        self.weight_names: set[str] = set()
+
+    def input(self, name: str, dtype: DType, dims: Sequence[Dim]) -> Node:
+        is_size = dtype.is_integer and not dims
+        binds = [(Symbol(name, dtype.limits[0], min(dtype.limits[1], I64_MAX)), None)] if is_size else []
+        return self.b.parameter(TensorType(dtype, tuple(dims)), name, binds)
+
+    def constant(self, array: NDArray[Any], dtype: DType, name: str) -> Node:
+        if array.size <= MAX_WRITTEN:
+            return constant(self.b, np.array(array, order="C"), dtype)
+        name = re.sub(r"[^\w./-]", "_", name)
+        while name in self.weight_names:
+            name += "_"
+        self.weight_names.add(name)
+        return loaded(self.b, Weights.held(array, dtype, self.weights_file, name))
+
+    def folded(self, node: Node) -> Node:
+        """Arithmetic on shapes as its result, so that the nodes that computed it are dead."""
+        known = known_elements(self.b, node)
+        if known is None or not known.size or not node.args:
+            return node
+        plain = np.frompyfunc(lambda value: value if value.constant is None else value.constant, 1, 1)
+        return astype(self.b, np.asarray(plain(known), object).tolist(), node.dtype)
+
+    @contextmanager
+    def body(self, inputs: Sequence[Node], guard: Cond = TRUE) -> Iterator[Region]:
+        """Build the model inside, and end with `finish`. `guard` is the where clause."""
+        self.b.given = self.b.facts.assume(guard)
+        try:
+            with self.b.region(inputs, guard, conditional=False) as region:
+                yield region
+        except RecursionError:
+            raise self.b.error("this is nested too deeply") from None
+
+    def finish(self, outputs: Sequence[Value], names: Sequence[str]) -> Graph:
+        b = self.b
+        if not outputs:
+            raise CompileError(f"{self.source.name} has no outputs")
+        with b.operation():
+            b.current.yields = [tensor(b, value, "an output") for value in outputs]
+        graph = Graph("main", prune(b.current), list(names), None, ())
+        assert graph.entry  # dims that cannot be solved are an error now, and not at the first call
+        graph.origin = self.source, str(graph), tuple(names)
+        return graph
+
+
+def refuse(path: Path, unsupported: Sequence[str]) -> None:
+    """One error for all the ops and types that we cannot run."""
+    if unsupported:
+        raise CompileError(f"{path} uses what is not supported: {', '.join(sorted(set(unsupported)))}")
