@@ -176,7 +176,7 @@ def lower(graph: Graph, donate: Sequence[str] = (), sizes: Mapping[str, int] | N
 def _build(graph: Graph, device: str, donate: Sequence[str], sizes: Mapping[str, int]) -> Artifact:
     from graphlang.compiled import Artifact
 
-    program, failures, constants = lower(graph, donate, sizes)
+    program, failures, constants, _ = lower(graph, donate, sizes)
     layouts: list[tuple[Weights, object]] = [(weights, weights.layout) for weights in _weights(graph)]
     return Artifact(
         device, find(device).build(program), input_specs(graph), graph.output_names, failures, constants, layouts

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from graphlang.dims import ZERO, Cond, Dim, product
 from graphlang.errors import Failure, verbatim
 from graphlang.fuse.sites import Index, Nest, Site, StoreFirst
 from graphlang.fuse.tensors import Scope, Tensor
-from graphlang.ir.node import OUT_OF_MEMORY
+from graphlang.ir.node import OUT_OF_MEMORY, Node
 from graphlang.ops.movement import copy, flatten, reshape
 from graphlang_runtime import program as p
 from graphlang_runtime.expr import Expr, load, substitute, var, walk
@@ -18,11 +18,27 @@ from graphlang_runtime.loops import always_computed
 T = TypeVar("T")
 
 
+class Work(NamedTuple):
+    """A statement of the Program that has loops: a Kernel, a Step, or the Assign of a reduction to one value.
+
+    `nodes` are those that it computes. A node may be in several, and a map loop appears as its result and its body.
+    """
+
+    statement: p.Statement
+    nodes: list[Node]
+
+
 class Buffers:
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
         self.failures = [Failure(f"{OUT_OF_MEMORY} a table of {{}} items", None)]  # p.OUT_OF_MEMORY
         self.homes: dict[Expr, Scope] = {}  # for each buffer that the program may write, where it was made
+        self.work: list[Work] = []
+        self.last_fused: list[Node] = []  # what went into the latest expression
+
+    def record(self, statement: p.Statement, *own: Node) -> None:
+        """Notes that `statement` computes the latest expression, on behalf of the nodes `own`."""
+        self.work.append(Work(statement, list(dict.fromkeys([*own, *self.last_fused]))))
 
     def failure(self, failure: Failure) -> int:
         self.failures.append(failure)
@@ -36,7 +52,9 @@ class Buffers:
             nest = Nest(scope, result)
             nest.on_trial = on_trial
             try:
-                return build(nest.root)
+                built = build(nest.root)
+                self.last_fused = [tensor.node for tensor in nest.copies]
+                return built
             except StoreFirst as request:
                 if request.tensor is result:
                     raise
@@ -114,11 +132,12 @@ class Buffers:
             table = p.Array(var("table"), term.dtype, (length.max(0),))
             scope.block.append(p.Allocate(table, p.OUT_OF_MEMORY))
             scope.block.append(p.Kernel((column,), (length,), p.Store(table.buffer, column, term), kernel.origins))
+            self.record(scope.block[-1])
             self.homes[table.buffer] = scope
             tables[term] = load(term.dtype, table.buffer, column)
         return substitute([kernel.store.value], tables)[0]
 
-    def emit(self, kernel: p.Kernel, buffer: Expr, scope: Scope) -> None:
+    def emit(self, kernel: p.Kernel, buffer: Expr, scope: Scope, node: Node) -> None:
         store = replace(kernel.store, address=buffer, value=self.tabulate(kernel, scope))
         value, old = store.value, load(store.value.dtype, buffer, store.index)
         if value.op == "when" and old in value.args[1:]:  # what stays as it is need not be read or written
@@ -128,6 +147,7 @@ class Buffers:
             )
         if store.value is not old and all(extent.value is None or extent.value > 0 for extent in kernel.extents):
             scope.block.append(replace(kernel, store=store))
+            self.record(scope.block[-1], node)
 
     def write(self, tensor: Tensor, scope: Scope, needed: Sequence[Tensor] | None = None) -> Expr:
         """A buffer of its own with the tensor in it. Given what is still `needed`, it may be one that is done with."""
@@ -136,7 +156,7 @@ class Buffers:
         if not (buffer := next(spare, None)):
             buffer = var(tensor.node.name or "buffer")
             self.allocate(tensor, buffer, scope)
-        self.emit(kernel, buffer, scope)
+        self.emit(kernel, buffer, scope, tensor.node)
         return buffer
 
     def can_reuse(self, source: Tensor, tensor: Tensor, kernel: p.Kernel, needed: Sequence[Tensor]) -> bool:
@@ -180,22 +200,30 @@ class Buffers:
         still_read = any(tensor in other.closure() for other in self.live(others))
         return self.write(tensor, self.scope, None if still_read else others)
 
-    def update(self, x: Tensor, update: Tensor, place: Callable[[Site, Index], Dim], needed: Sequence[Tensor]) -> Expr:
-        """A buffer with x in it, and `update` written over it."""
+    def update(
+        self, node: Node, x: Tensor, update: Tensor, place: Callable[[Site, Index], Dim], needed: Sequence[Tensor]
+    ) -> Expr:
+        """The buffer of `node`, which is x with `update` written over it."""
         buffer = self.own(x, needed, update)
         kernel = self.kernel(update, self.scope, place)
         if kernel.counters and not _reads_in_step(kernel, buffer):
             update = replace(update, buffer=self.write(update, self.scope))
             kernel = self.kernel(update, self.scope, place)
-        self.emit(replace(kernel, store=replace(kernel.store, length=self.size(product(x.dims)))), buffer, self.scope)
+        store = replace(kernel.store, length=self.size(product(x.dims)))
+        self.emit(replace(kernel, store=store), buffer, self.scope, node)
         return buffer
 
     def single(self, tensor: Tensor) -> Expr:
         """The one element of a tensor, as a variable or a constant."""
-        return self.let(
-            tensor.node.name or "scalar",
-            self.fused(self.scope, lambda site: site.read(tensor, [ZERO] * len(tensor.dims)), tensor),
-        )
+        value = self.fused(self.scope, lambda site: site.read(tensor, [ZERO] * len(tensor.dims)), tensor)
+        return self.let_fused(tensor.node.name or "scalar", value, tensor.node)
+
+    def let_fused(self, name: str, value: Expr, node: Node) -> Expr:
+        """`let` for the latest expression, which may have loops of its own."""
+        target = self.let(name, value)
+        if any(e.op == "reduce" for e in walk([value])):
+            self.record(self.scope.block[-1], node)
+        return target
 
     def let(self, name: str, value: Expr) -> Expr:
         return value if value.op in ("const", "var") else self.variable(name, value)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from graphlang.dims import Cond, Dim, Facts, Symbol, all_atoms, equal, every, product
 from graphlang.errors import Failure, GraphError, InputError, RunError, verbatim
 from graphlang.fuse import maps
-from graphlang.fuse.buffers import Buffers
+from graphlang.fuse.buffers import Buffers, Work
 from graphlang.fuse.sites import WORTH_STORING, Index, Nest, Site, StoreFirst
 from graphlang.fuse.sizes import NEVER
 from graphlang.fuse.tensors import Scope, Tensor
@@ -30,11 +30,12 @@ MAX_FUSED = 48  # nodes in one kernel, which bounds its compile time and the dep
 
 
 class Fused(NamedTuple):
-    """`constants` are the arrays and Weights that follow the graph's own inputs."""
+    """`constants` are the arrays and Weights that follow the graph's own inputs. `work` is never cached."""
 
     program: p.Program
     failures: list[Failure]
     constants: list[Any]
+    work: list[Work]
 
 
 def fuse(graph: Graph, donated: Sequence[int] = ()) -> Fused:
@@ -85,7 +86,7 @@ class _Writer(Buffers):
         inputs += [array for array, _ in self.constants]
         body = _with_releases(scope.block, set(self.homes) - {array.buffer for array in outputs})
         program = p.Program(inputs, len(self.constants), donated, body, outputs)
-        return Fused(program, self.failures, [value for _, value in self.constants])
+        return Fused(program, self.failures, [value for _, value in self.constants], self.work)
 
     @contextmanager
     def inside(self, region: Region, is_loop: bool = False) -> Iterator[Scope]:
@@ -157,7 +158,7 @@ class _Writer(Buffers):
         elif op in (constant, load_weights):
             self.constant(node)
         elif op is dynamic_update_slice:
-            self.define(node, buffer=self.write_window(operands["x"], operands["update"], operands["starts"], []))
+            self.write_window(node, operands["x"], operands["update"], operands["starts"], [])
         elif isinstance(op, Definition) and op.is_step:
             self.step(node, operands)
         elif op in (reshape, copy) and operands["x"].buffer and operands["x"].value is None:
@@ -175,8 +176,8 @@ class _Writer(Buffers):
             self.tensors[node] = Tensor(node, node.dims, self.top, buffer=array.buffer)
 
     def write_window(
-        self, x: Tensor, update: Tensor, starts: Index, needed: list[Tensor], axis: int = 0, step: int = 0
-    ) -> Expr:
+        self, node: Node, x: Tensor, update: Tensor, starts: Index, needed: list[Tensor], axis: int = 0, step: int = 0
+    ) -> None:
         """With a `step`, the update's entries along `axis` lie that far apart, and are known to be inside x."""
 
         def place(site: Site, index: Index) -> Dim:
@@ -185,7 +186,7 @@ class _Writer(Buffers):
             moved = [first + i for first, i in zip(firsts, index)]
             return flatten(put(moved, axis, starts[axis] + index[axis] * step) if step else moved, x.dims)
 
-        return self.update(x, update, place, needed)
+        self.define(node, buffer=self.update(node, x, update, place, needed))
 
     def step(self, node: Node, operands: dict[str, Any]) -> None:
         arrays = tuple(self.view(t) for t in operands.values() if isinstance(t, Tensor))
@@ -194,11 +195,13 @@ class _Writer(Buffers):
         result = self.define(node, buffer=buffer)
         self.allocate(result, buffer, self.scope)
         self.scope.block.append(p.Step(node.op.name, options, self.array(result, buffer), arrays))
+        self.work.append(Work(self.scope.block[-1], [node]))
 
     def check(self, node: Node, operands: dict[str, Any]) -> None:
         if node.op is checks.require:
             return self.require(Requirement(**operands, span=node.span))
-        failed = self.let("failed", self.fused(self.scope, lambda site: maps.check_fails(site, node, operands)))
+        fails = self.fused(self.scope, lambda site: maps.check_fails(site, node, operands))
+        failed = self.let_fused("failed", fails, node)
         if node.op is checks.assert_:
             return self.fail_if(failed, Failure(verbatim(operands["message"]), node.span))
         x, low, high = operands["x"], operands["low"], operands["high"]
@@ -248,7 +251,7 @@ class _Writer(Buffers):
         except StoreFirst:  # the body needs a temporary
             return False
         if failed.value != 0:
-            self.rerun_checks(loop, self.let("failed", failed))
+            self.rerun_checks(loop, self.let_fused("failed", failed, loop))
         starts = [self.tensors[node] for node in loop.operands["initial"]]
         for k, (result, slab, stack, start) in enumerate(zip(loop.results, slabs, stacks, starts)):
             covers = every(equal(a, b) for a, b in zip(stack.dims, start.dims)) & equal(slab.starts[slab.axis], 0)
@@ -257,15 +260,17 @@ class _Writer(Buffers):
                 self.tensors[result] = stack
             else:
                 needed = [*starts[k + 1 :], *stacks[:k], *stacks[k + 1 :]]
-                self.define(result, buffer=self.write_window(start, stack, slab.starts, needed, slab.axis, slab.step))
+                self.write_window(result, start, stack, slab.starts, needed, slab.axis, slab.step)
         return True
 
     def rerun_checks(self, loop: Node, failed: Expr) -> None:
         """If any trip of a map fails, runs its checks in order, to report the first."""
         (body,) = loop.regions
+        recorded = len(self.work)
         with self.inside(Region()) as scope:
             self.loop(carrying(loop, [], prune(Region(nodes=body.nodes)).nodes))
             scope.block.append(p.Fail(self.failure(Failure(OVERFLOW, loop.span)), ()))
+        del self.work[recorded:]  # it runs only on the way to an error
         self.scope.block.append(p.If(failed, scope.block, p.Block()))
 
     def loop(self, loop: Node) -> None:
