@@ -41,14 +41,21 @@ class Origin(NamedTuple):
         return Origin(source, Path(path).absolute().parent, entry, tuple(map(read_source, rules)), importer)
 
     def build(self) -> Graph:
-        from graphlang.frontend import build_graph
+        from graphlang.frontend import Module, build_graph
         from graphlang.rewriting.passes import settle
+        from graphlang.rewriting.written import read_rules, with_rules
 
         if self.importer:
             graph = importlib.import_module(self.importer).read(Path(self.source.name), self.entry)
         else:
-            graph = build_graph(self.source, self.folder, self.entry, origin=self)
-        return settle(graph)
+            graph = build_graph(module := Module(self.source), self.folder, self.entry, origin=self.own_key)
+            graph.rules = read_rules([module])
+        return with_rules(settle(graph), self.rules)
+
+    @property
+    def own_key(self) -> tuple[object, ...]:
+        """`Graph.origin` before any rules are added."""
+        return self.source, self.folder, self.entry
 
 
 def parse(text: str, folder: StrPath | None = None, entry: str | None = None) -> Graph:
@@ -61,11 +68,17 @@ def load(path: StrPath, entry: str | None = None) -> Graph:
     return Origin.of_file(path, entry).build()
 
 
-def rewrite(graph: Graph, until: str | None = None) -> Graph:
-    """The graph after every pass, or after the pass named `until`."""
+def _with_rules(graph: Graph, paths: Sequence[StrPath] | StrPath | None) -> Graph:
+    from graphlang.rewriting.written import with_rules
+
+    return with_rules(graph, list(map(read_source, [paths] if isinstance(paths, str | os.PathLike) else paths or ())))
+
+
+def rewrite(graph: Graph, rules: Sequence[StrPath] = (), *, until: str | None = None) -> Graph:
+    """The graph after every pass, or after the pass named `until`. `rules` are files of rules to apply as well."""
     from graphlang.rewriting.passes import run_passes
 
-    return run_passes(graph, until)
+    return run_passes(_with_rules(graph, rules), until)
 
 
 def input_specs(graph: Graph) -> list[Input]:
@@ -86,6 +99,7 @@ def compile(
     graph: Graph,
     device: str = "cpu",
     *,
+    rules: Sequence[StrPath] = (),
     donate: Sequence[str] = (),
     constants: Mapping[str, Any] | None = None,
     dims: Mapping[str, int] | None = None,
@@ -97,7 +111,7 @@ def compile(
     from graphlang.compiled import Compiled, cache_key
     from graphlang_runtime import cache
 
-    specs = {spec.name: spec for spec in input_specs(graph)}
+    graph, specs = _with_rules(graph, rules), {spec.name: spec for spec in input_specs(graph)}
     donate = [donate] if isinstance(donate, str) else list(donate or ())
     for name in (*donate, *(constants or {})):
         if name not in specs:
@@ -130,7 +144,7 @@ def cached(origin: Origin, device: str) -> Compiled | None:
     from graphlang_runtime import cache
 
     with device_faults():
-        artifact = None if origin.importer else cache.get(cache_key(origin, device))
+        artifact = None if origin.importer else cache.get(cache_key((*origin.own_key, *origin.rules), device))
         return Compiled(artifact) if artifact and artifact.is_current else None
 
 

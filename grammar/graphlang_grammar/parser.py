@@ -13,7 +13,7 @@ from graphlang_grammar.tokens import Layout
 # What to suggest after an unexpected token, most telling first.
 EXPECTATIONS = {
     "NUMBER": "an expression",
-    "_GRAPH": "'graph'",
+    "_GRAPH": "'graph' or 'rule'",
     "RSQB": "']'",
     "RPAR": "')'",
     "LBRACE": "'{'",

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from lark import Token
 from lark.lark import PostLex
 
-CONTINUES_A_LINE = {"->", "{", "else"}
+CONTINUES_A_LINE = {"->", "=>", "{", "else"}
+HEADERS = ("graph", "rule")
 
 
 class Layout(PostLex):
@@ -18,12 +19,12 @@ class Layout(PostLex):
         previous = ""
         for token in stream:
             if token == "\n":
-                if not brackets and line_end is None:
+                if not brackets and line_end is None and previous != "=>":
                     line_end = token
                 continue
             if token.type == "NAME" and not brackets and not braces:
-                opens_header = not header and token == "graph"
-                opens_guard = header == "graph" and token == "where" and previous != "_GRAPH"
+                opens_header = not header and token in HEADERS
+                opens_guard = header in HEADERS and token == "where" and previous not in ("_GRAPH", "_RULE")
                 if opens_header or opens_guard:
                     header = str(token)
                     token = token.update(type=f"_{header.upper()}")
@@ -34,5 +35,5 @@ class Layout(PostLex):
             braces += (token == "{") - (token == "}")
             if braces:
                 header = ""
-            previous = token.type
+            previous = "=>" if token == "=>" else token.type
             yield token

@@ -75,6 +75,15 @@ class Facts:
             return self.proves(cond.dim >= 0) and self.proves(cond.dim <= 0)
         return self.proves(cond.dim > 0) or self.proves(cond.dim < 0)
 
+    def proves_by_cases(self, cond: Cond) -> bool:
+        """Slower than `proves`: each alternative of an `or` may rely on the others being false."""
+        if cond.kind == "and":
+            return all(map(self.proves_by_cases, cond.parts))
+        return self.proves(cond) or any(
+            self.assume(every(~other for other in cond.parts if other is not part)).proves_by_cases(part)
+            for part in cond.parts
+        )
+
     def decide(self, cond: Cond) -> Cond:
         """`cond` without the parts that are known to be true or false."""
         if cond.kind in ("and", "or") and cond not in self._others:

@@ -233,7 +233,7 @@ class Expressions:
             raise self.at(callee).error(f"unknown op or graph '{name}'{suggest(name, self.functions)}")
         function = self.functions[name]
         if function is OPS.get(name):
-            args = _gather_variadic(b, name, args, is_method=callee.kind == "attribute")
+            args = gather_variadic(b, name, args, is_method=callee.kind == "attribute")
         return function(b, *args, **keywords)
 
 
@@ -242,7 +242,7 @@ def _is_shape(value: Value) -> bool:
     return isinstance(value, tuple) and all(type(item) in (int, Dim) for item in value)
 
 
-def _gather_variadic(b: Builder, name: str, args: list[Value], is_method: bool) -> list[Value]:
+def gather_variadic(b: Builder, name: str, args: list[Value], is_method: bool) -> list[Value]:
     """The few calls that take any number of arguments."""
     if is_method and name in ("reshape", "transpose") and len(args) > 2:
         return [args[0], args[1:]]

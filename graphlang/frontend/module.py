@@ -14,7 +14,7 @@ from graphlang.frontend.expressions import CONSTANTS, Function
 from graphlang.frontend.statements import Body
 from graphlang.ir.builder import Builder
 from graphlang.ir.graph import Graph
-from graphlang.ir.node import Node
+from graphlang.ir.node import Node, note_call
 from graphlang.ir.prune import prune
 from graphlang.ir.types import MAX_RANK
 from graphlang.ops import OPS
@@ -25,12 +25,20 @@ from graphlang_grammar.parser import parse
 from graphlang_runtime import cache
 
 
-def _parse(source: Source) -> tuple[Syntax, ...]:
+def parse_items(source: Source) -> tuple[Syntax, ...]:
     folder = cache.folder()
     try:
         return parse(source, folder and folder / "grammar.tables").items
     except ParseError as error:
         raise CompileError(error.message, error.span) from None
+
+
+def require_distinct(parameters: tuple[Syntax, ...]) -> None:
+    taken = set(CONSTANTS)
+    for parameter in parameters:
+        if (name := parameter.items[0]) in taken:
+            raise CompileError(f"the name '{name}' is taken", parameter.span)
+        taken.add(name)
 
 
 class Helper:
@@ -41,10 +49,7 @@ class Helper:
         self.written: tuple[Syntax, ...] = parameters.items
         self.functions, self.pinned = functions, pinned
         self.span = Span(syntax.span.source, syntax.span.start, self.block.span.start)
-        names = [parameter.items[0] for parameter in self.written]
-        for position, parameter in enumerate(self.written):
-            if names[position] in names[:position] or names[position] in CONSTANTS:
-                raise CompileError(f"the name '{names[position]}' is taken", parameter.span)
+        require_distinct(self.written)
 
     def parameters(self, b: Builder) -> dict[str, Value]:
         """Each name with its default."""
@@ -61,7 +66,8 @@ class Helper:
             raise b.error(f"{self.name} calls itself, and graphs cannot be recursive")
         parameters = self.parameters(b)
         b.span = call
-        scope = Body(b, self.functions, bind_arguments(b, self.name, parameters, args, keywords), pinned=True)
+        operands = bind_arguments(b, self.name, parameters, args, keywords)
+        scope = Body(b, self.functions, dict(operands), pinned=True)
         typed = [parameter.items[:2] for parameter in self.written if parameter.items[1]]
         matched = scope.match([(f"'{name}' of {self.name}", scope.names[name], written) for name, written in typed])
         scope.names.update(zip((name for name, _ in typed), matched))
@@ -76,6 +82,7 @@ class Helper:
         result = scope.run(self.block, self.returns)
         b.callers.pop()
         b.span = call
+        note_call(self.name, operands, result)
         return result
 
 
@@ -88,7 +95,7 @@ class LibraryOp(Definition):
 
     @functools.cached_property
     def helper(self) -> Helper:
-        helper = Helper(_parse(Source("library.graph", self.text))[0], OPS, pinned=True)
+        helper = Helper(parse_items(Source("library.graph", self.text))[0], OPS, pinned=True)
         self.declare(helper.parameters(Builder()))
         self.build = helper
         return helper
@@ -107,13 +114,22 @@ for _match in re.finditer(r"^graph (\w+)\(.*?^}", _library, re.MULTILINE | re.DO
     LibraryOp(_match[1], _match[0])
 
 
-def build_graph(source: Source, folder: Path, entry: str | None, origin: tuple[object, ...]) -> Graph:
-    helpers: dict[str, Function] = {}
-    functions = ChainMap(helpers, dict[str, Function](OPS))
-    for syntax in _parse(source):
-        helper = Helper(syntax, functions)
-        if helpers.setdefault(helper.name, helper) is not helper:
-            raise CompileError(f"there is already a graph named '{helper.name}'", helper.span)
+class Module:
+    """A file's graphs and rules. `functions` is all that can be called there."""
+
+    def __init__(self, source: Source, items: tuple[Syntax, ...] | None = None) -> None:
+        self.source = source
+        self.helpers: dict[str, Function] = {}
+        self.functions: Mapping[str, Function] = ChainMap(self.helpers, dict[str, Function](OPS))
+        items = parse_items(source) if items is None else items
+        self.rules = [syntax for syntax in items if syntax.kind == "rule"]
+        for helper in (Helper(syntax, self.functions) for syntax in items if syntax.kind == "graph"):
+            if self.helpers.setdefault(helper.name, helper) is not helper:
+                raise CompileError(f"there is already a graph named '{helper.name}'", helper.span)
+
+
+def build_graph(module: Module, folder: Path, entry: str | None, origin: tuple[object, ...]) -> Graph:
+    source, helpers = module.source, module.helpers
     if entry is None and len(helpers) != 1 and "main" not in helpers:
         problem = "name one of its graphs main, or choose the entry" if helpers else "it has no graph"
         raise CompileError(f"cannot run {source.name}: {problem}")

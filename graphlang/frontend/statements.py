@@ -57,6 +57,9 @@ class Body(Annotations):
     def on_return_(self, syntax: Syntax, value: Syntax) -> None:
         raise self.at(syntax).error("return must be the last statement of the graph; there is no early return")
 
+    def on_replace(self, syntax: Syntax, *sides: Syntax) -> None:
+        raise self.at(syntax).error("=> belongs at the end of a rule")
+
     def on_effect(self, syntax: Syntax, expression: Syntax) -> None:
         if expression.kind == "name" and expression.items[0] in ("break", "continue"):
             raise self.at(syntax).error(f"there is no {expression.items[0]}; put the condition in a while or an if")

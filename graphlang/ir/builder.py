@@ -84,8 +84,8 @@ class Builder:
                 self.learn(node)
 
     @contextmanager
-    def trusting(self) -> Iterator[None]:
-        trusted, self.trusted = self.trusted, True
+    def trusting(self, trust: bool = True) -> Iterator[None]:
+        trusted, self.trusted = self.trusted, trust
         try:
             yield
         finally:
@@ -126,7 +126,7 @@ class Builder:
         if self._added > MAX_NODES:
             raise self.error(f"the graph grows past {MAX_NODES:,} nodes")
         shareable = node.op.is_composite or not node.regions
-        if shareable and (existing := self._known.setdefault(_key(node), node)) is not node:
+        if shareable and (existing := self._known.setdefault(identity_of(node), node)) is not node:
             return existing
         self.current.nodes.append(node)
         self.learn(node)
@@ -137,7 +137,7 @@ class Builder:
         nodes = self.current.nodes
         if len(nodes) <= since or nodes[-1] is not node:
             return False
-        del self._known[_key(nodes.pop())]
+        del self._known[identity_of(nodes.pop())]
         return True
 
     def learn(self, node: Node) -> None:
@@ -148,12 +148,13 @@ class Builder:
                 self.facts = self.facts.assume(lesson)
 
 
-def _key(node: Node) -> object:
-    operands = tuple(map_leaves(node.operands, _identity).values())
+def identity_of(node: Node) -> object:
+    """Equal for two nodes if one can stand for the other."""
+    operands = tuple(map_leaves(node.operands, _exact).values())
     return node.op, operands, node.type, tuple(requirement.cond for requirement in node.requires)
 
 
-def _identity(leaf: Any) -> object:
+def _exact(leaf: Any) -> object:
     if isinstance(leaf, np.ndarray):
         return leaf.dtype, leaf.shape, leaf.tobytes()
     return repr(leaf) if isinstance(leaf, int | float | complex) else leaf  # 0.0 and -0.0 differ, as do 1 and True

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from graphlang.dims import TRUE, Atom, Cond, Dim, Facts, Notation, Substitution, Symbol, all_atoms, equal
 from graphlang.dims.text import has_label
@@ -44,6 +44,7 @@ class Graph:
     output_names: list[str]
     guard_span: Span | None
     origin: tuple[object, ...]
+    rules: tuple[Any, ...] = ()  # the user's rewrite rules, still to be applied
 
     @property
     def inputs(self) -> list[Node]:

@@ -62,6 +62,7 @@ class Node:
     `binds` lists the symbols that get their value here: the size of an axis, or for None the node's one element.
     `requires` is checked before the node is computed. Rewriting writes it out as `require` statements.
     A loop or branch has no value of its own; its `results` have.
+    `calls` has the operands of each macro or graph whose call gave this node. Patterns take them as hints.
     """
 
     op: Op
@@ -74,6 +75,7 @@ class Node:
     binds: tuple[tuple[Symbol, int | None], ...] = ()
     name: str | None = None
     is_promotion: bool = False  # a cast that the source does not spell out
+    calls: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"<{self.name or self.op.name}: {self.type}>"
@@ -148,6 +150,13 @@ class Region:
             yield node
             for region in node.regions:
                 yield from region.walk()
+
+
+def note_call(name: str, operands: dict[str, Any], result: Any) -> None:
+    for node in leaves(result):
+        is_new = isinstance(node, Node) and node.op.name not in (name, "scalar") and name not in node.calls
+        if is_new and all(node is not operand for operand in leaves(operands)):
+            node.calls = node.calls | {name: operands}
 
 
 def leaves(value: Any) -> Iterator[Any]:

@@ -12,6 +12,13 @@ def prune(region: Region) -> Region:
     return _prune(region, region.parameters, region.yields, set())
 
 
+def checks_in(node: Node) -> list[Node]:
+    """A composite op's own checks, with what they need."""
+    if not node.op.is_composite or not any(inner.op.is_check for inner in node.regions[0].walk()):
+        return []
+    return prune(Region(nodes=[part for inner in node.regions[0].nodes for part in (*checks_in(inner), inner)])).nodes
+
+
 def _prune(region: Region, parameters: list[Node], yields: list[Node], live: Live) -> Region:
     live.update(yields)
     kept: list[Node] = []

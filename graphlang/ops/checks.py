@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from graphlang.dims import TRUE, Cond, Dim, equal, some
+from graphlang.dims import FALSE, TRUE, Cond, Dim, equal, every, some
 from graphlang.errors import Failure, verbatim
 from graphlang.ir.builder import Builder
 from graphlang.ir.node import NO_VALUE, Node
 from graphlang.ops.arguments import Indices
+from graphlang.ops.known import progression
 from graphlang.ops.sizes import condition
 from graphlang.ops.table import Array, Value, primitive
 from graphlang.ops.values import constant_value
@@ -39,8 +40,14 @@ require.teaches = assert_.teaches = _lesson
 @primitive
 def check_range(b: Builder, x: Indices, low: Dim, high: Dim, what: str) -> None:
     """Fails unless every element is in `low..high`."""
-    known = constant_value(x)
-    if known is None or (known.size and not b.facts.proves((low <= int(known.min())) & (high >= int(known.max())))):
+    if (known := constant_value(x)) is not None:
+        holds = (low <= int(known.min())) & (high >= int(known.max())) if known.size else TRUE
+    elif spaced := progression(b, x):
+        ends = spaced.first, spaced.last(x.dims[0])
+        holds = equal(x.dims[0], 0) | every((low <= end) & (end <= high) for end in ends)
+    else:
+        holds = FALSE
+    if not b.facts.proves_by_cases(holds):
         b.add(check_range, NO_VALUE, x=x, low=low, high=high, what=what)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from graphlang.dims import ONE, ZERO, Cond, Dim, product
 from graphlang.ir.builder import Builder
-from graphlang.ir.node import SUBSCRIPT, Node, leaves
+from graphlang.ir.node import SUBSCRIPT, Node, leaves, note_call
 from graphlang.ops import elementwise as each
 from graphlang.ops.arguments import integers
 from graphlang.ops.gathers import align, index, positions, scatter, take
@@ -39,6 +39,7 @@ from graphlang.ops.values import adopt, astype, constant_value, tensor
 from graphlang_runtime.dtypes import BOOL, F16, DType
 
 WHOLE = slice(None, None, ONE)
+GET, SET = "[]", "[]="  # their names in `Node.calls`
 
 
 def _normalise(b: Builder, item: Value) -> Any:
@@ -154,10 +155,19 @@ def _flatten_mask(b: Builder, x: Node, items: Sequence[Value]) -> tuple[Node, Se
 def get_item(b: Builder, x: Node, items: Sequence[Value]) -> Node:
     with b.operation([x], SUBSCRIPT):
         subscript = Subscript(b, *_flatten_mask(b, x, items))
-        x, axes, arrays = subscript.sliced(b), list(subscript.arrays), list(subscript.arrays.values())
+        y, axes, arrays = subscript.sliced(b), list(subscript.arrays), list(subscript.arrays.values())
         if len(axes) == 1 and axes[0] == subscript.place:
-            return take(b, x, arrays[0], axes[0])
-        return index(b, x, arrays, axes, subscript.place) if axes else x
+            y = take(b, y, arrays[0], axes[0])
+        elif axes:
+            y = index(b, y, arrays, axes, subscript.place)
+        note_call(GET, {"x": x, "items": as_operands(b, items)}, y)
+        return y
+
+
+def as_operands(b: Builder, items: Sequence[Value]) -> tuple[Any, ...]:
+    """An index in the form that `Node.calls` keeps, where a slice is a dict."""
+    normal = [_normalise(b, item) for item in items]
+    return tuple({"start": i.start, "stop": i.stop, "step": i.step} if isinstance(i, slice) else i for i in normal)
 
 
 def require_same_kind(b: Builder, result: DType, target: DType) -> None:
@@ -169,7 +179,7 @@ def require_same_kind(b: Builder, result: DType, target: DType) -> None:
 
 def set_item(b: Builder, x: Node, items: Sequence[Value], value: Value, combine: Definition | None = None) -> Node:
     """`x[items] = value`, or `x[items] += value` and the like."""
-    x = astype(b, x, x.dtype)
+    x, name, given = astype(b, x, x.dtype), SET + (combine.name if combine else ""), value
     if combine is not None:
         items = [item if isinstance(item, slice) else _normalise(b, item) for item in items]
         repeats = any(isinstance(item, Node) and item.rank and not _is_mask(item) for item in items)
@@ -189,7 +199,9 @@ def set_item(b: Builder, x: Node, items: Sequence[Value], value: Value, combine:
         else:
             updated = _update(b, Subscript(b, *_flatten_mask(b, x, items)), value, combine)
         with b.trusting():
-            return reshape(b, updated, x.dims)
+            updated = reshape(b, updated, x.dims)
+        note_call(name, {"x": x, "items": as_operands(b, items), "value": given}, updated)
+        return updated
 
 
 def _update(b: Builder, subscript: Subscript, value: Node, combine: Definition | None) -> Node:

@@ -12,7 +12,7 @@ import numpy as np
 from graphlang.dims import FALSE, I64_MAX, ONE, TRUE, ZERO, Cond, Dim, dim, equal
 from graphlang.ir.builder import Builder
 from graphlang.ir.node import Node, map_leaves
-from graphlang.ops.table import Array, Definition
+from graphlang.ops.table import Array, Definition, Value, macro
 from graphlang.ops.values import constant_value, scalar
 from graphlang_runtime.dtypes import BOOL, I64, U64
 
@@ -164,6 +164,14 @@ def progression(b: Builder, x: Node, depth: int = MAX_DEPTH) -> Progression | No
         return found
     ends = found.first, found.last(x.dims[0])
     return found if all(b.facts.proves((end >= low) & (end <= min(high, I64_MAX))) for end in ends) else None
+
+
+@macro
+def progression_of(b: Builder, x: Node) -> Value:
+    """The first element and the step of an integer vector that is known to be evenly spaced."""
+    if (found := progression(b, x)) is None:
+        raise b.error(f"this {x.type} is not known to be evenly spaced")
+    return tuple(size if size.constant is None else size.constant for size in found)
 
 
 def _spacing(b: Builder, x: Node, depth: int) -> Progression | None:

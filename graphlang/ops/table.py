@@ -17,7 +17,7 @@ from typing import Any, Protocol, TypeVar, get_args
 from graphlang.dims import Cond, Dim, Facts
 from graphlang.errors import suggest
 from graphlang.ir.builder import Builder
-from graphlang.ir.node import Node, Op, leaves, map_leaves
+from graphlang.ir.node import Node, Op, leaves, map_leaves, note_call
 from graphlang.ir.prune import prune
 from graphlang_runtime.dtypes import DType
 from graphlang_runtime.expr import Expr
@@ -96,6 +96,7 @@ class Definition(Op):
         with b.operation([arg for arg in leaves((args, keywords)) if isinstance(arg, Node)], self):
             operands = self.bind(b, args, keywords)
             result = self.trace(b, operands) if self.is_composite else self.build(b, **operands)
+        note_call(self.name, operands, result)
         return result.constant if isinstance(result, Dim | Cond) and result.constant is not None else result
 
     def bind(self, b: Builder, args: Sequence[Value], keywords: dict[str, Value]) -> dict[str, Any]:

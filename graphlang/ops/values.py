@@ -230,6 +230,14 @@ def checked_cast(b: Builder, x: Node, dtype: DType) -> Node:
 
 
 @macro
+def is_widening(b: Builder, source: DType, target: DType) -> bool:
+    """Whether a cast keeps every value, and so changes nothing that a later cast would see."""
+    if source.is_integer and target.is_integer:
+        return target.limits[0] <= source.limits[0] and source.limits[1] <= target.limits[1]
+    return source in (BOOL, target) or (source.kind == target.kind and source.bits < target.bits)
+
+
+@macro
 def widen(b: Builder, x: Value) -> Value:
     """In the dtype that float arithmetic on it uses: f32 for halves, and f64 for integers."""
     type_ = type_of(b, x)

@@ -4,6 +4,7 @@ What a rule builds is copied in turn, so a pass runs until no rule applies. The 
 requirement out as a `require` statement, simplifies sizes by what is known so far, and shares equal nodes.
 """
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,15 +14,15 @@ from graphlang.dims import Cond, Dim, Substitution, Symbol
 from graphlang.errors import CompileError
 from graphlang.ir.builder import Builder
 from graphlang.ir.graph import Graph
-from graphlang.ir.node import FOR, WHILE, Node, Op, Region, map_leaves
-from graphlang.ir.prune import carrying, prune
+from graphlang.ir.node import FOR, WHILE, Node, Op, Region, leaves, map_leaves
+from graphlang.ir.prune import carrying, checks_in, prune
 from graphlang.ir.types import TensorType
 from graphlang.ops.checks import require
 from graphlang.ops.movement import retype
 from graphlang.ops.values import scalar
 from graphlang_grammar import Span
 
-MAX_CHAIN = 64  # rules applied one to the result of another; a longer chain is taken for a cycle
+MAX_CHAIN = 160  # rules applied one to the result of another; a longer chain is taken for a cycle
 
 # A node; a Dim for `int`; a node for each result of a loop or branch, and so none for a check; or None for no match.
 Replacement = Node | Dim | Sequence[Node] | None
@@ -42,6 +43,7 @@ class Rule(NamedTuple):
     ops: frozenset[str]
     apply: Callable[[Builder, Node], Replacement | Match]
     text: str = ""
+    is_users: bool = False
 
 
 def rule(*ops: Op) -> Callable[[Callable[[Builder, Node], Replacement]], Rule]:
@@ -72,6 +74,7 @@ class Trace:
     successors: dict[Node, Node] = field(default_factory=dict)
     graphs: dict[str, Graph] = field(default_factory=dict)
     unfired: dict[str, tuple[str, Span | None]] = field(default_factory=dict)
+    limit: int | None = None  # no rule is applied after this many steps
 
 
 def invariants(loop: Node) -> list[int]:
@@ -81,9 +84,35 @@ def invariants(loop: Node) -> list[int]:
     return [k for k, (value, result) in pairs if value is result and not value.binds and (loop.op is FOR or k > 0)]
 
 
+def _keeping_checks(region: Region, live: set[Node]) -> Region:
+    """An op that a rule has left dead was live in the source, so its checks must still be made."""
+    nodes = []
+    for node in region.nodes:
+        if node.op.is_composite:
+            nodes += [node] if node in live else [*checks_in(node), node]
+        else:
+            inner = tuple(_keeping_checks(body, live) for body in node.regions)
+            nodes.append(replace(node, regions=inner) if inner else node)
+    return replace(region, nodes=nodes)
+
+
 class Rewriter:
-    def __init__(self, name: str, rules: Sequence[Rule], trace: Trace | None, sizes: Mapping[Symbol, Dim]) -> None:
-        self.name, self.rules, self.trace = name, rules, trace
+    """`lowerings` are the rules whose results are not offered to the user's rules, which could raise them again."""
+
+    def __init__(
+        self,
+        name: str,
+        rules: Sequence[Rule],
+        trace: Trace | None,
+        sizes: Mapping[Symbol, Dim],
+        lowerings: Sequence[Rule] = (),
+    ) -> None:
+        self.name, self.trace, self.lowerings = name, trace, lowerings
+        self.offers = functools.cache(lambda names: [r for r in rules if not r.ops or not r.ops.isdisjoint(names)])
+        self.paused = False
+        self.keeps_calls = False  # carries `Node.calls` over, for the patterns of this pass or the next
+        self.emitted: set[Node | Symbol] = set()
+        self.matched = False  # a pattern has, and may have left an op with checks dead
         self.b = Builder()
         self.b.trusted = True
         self.settling = False  # leaves with a node the requirements that its own line of text would make again
@@ -92,7 +121,10 @@ class Rewriter:
         self.simplify = Substitution(self.symbols, self.b.facts)
 
     def graph(self, graph: Graph) -> Graph:
-        body = prune(self.region(graph.body))
+        copied = self.region(graph.body)
+        body = prune(copied)
+        if self.matched:
+            body = prune(_keeping_checks(copied, set(body.walk())))
         if self.trace is not None:
             self.trace.successors |= self.nodes
         return replace(graph, body=body)
@@ -116,8 +148,27 @@ class Rewriter:
         return node if (simpler := self.size(value)) == value else scalar(self.b, simpler, node.dtype)
 
     def placeholder(self, node: Node) -> Node:
-        self.nodes[node] = replace(node, type=self.type(node.type))
-        return self.nodes[node]
+        self.nodes[node] = replace(node, type=self.type(node.type), calls={})
+        return self.note(self.nodes[node])
+
+    def note(self, node: Node) -> Node:
+        if self.keeps_calls:
+            self.emitted.update([node], *(size.symbols for size in node.dims), (symbol for symbol, _ in node.binds))
+        return node
+
+    def calls(self, node: Node) -> dict[str, dict[str, Any]]:
+        """Those whose operands are still there."""
+
+        def is_there(leaf: Any) -> bool:
+            if isinstance(leaf, Dim | Cond):
+                return all(symbol in self.emitted or symbol in self.symbols for symbol in leaf.symbols)
+            return not isinstance(leaf, Node) or leaf in self.nodes or leaf in self.emitted
+
+        return {
+            name: map_leaves(operands, self.operand)
+            for name, operands in (node.calls.items() if self.keeps_calls else ())
+            if all(map(is_there, leaves(operands)))
+        }
 
     def region(self, region: Region) -> Region:
         with self.b.region(list(map(self.placeholder, region.parameters)), self.size(region.assumes)) as copied:
@@ -136,8 +187,8 @@ class Rewriter:
             elif not b.facts.proves(cond):
                 kept.append(requirement._replace(cond=cond))
         node = self.without_invariants(node) if node.op in (FOR, WHILE) else node
-        rules, self.rules = self.rules, () if node.op.is_composite else self.rules  # its inside waits for `expand`
-        regions, self.rules = tuple(map(self.region, node.regions)), rules
+        paused, self.paused = self.paused, self.paused or node.op.is_composite  # its inside waits for `expand`
+        regions, self.paused = tuple(map(self.region, node.regions)), paused
         new = replace(
             node,
             operands=map_leaves(node.operands, self.operand),
@@ -145,17 +196,21 @@ class Rewriter:
             requires=tuple(kept),
             regions=regions,
             results=tuple(map(self.placeholder, node.results)),
+            calls=self.calls(node),
         )
-        for candidate in self.rules:
-            if kept or (candidate.ops and new.op.name not in candidate.ops):
+        for candidate in () if kept or paused else self.offers((new.op.name, *new.calls)):
+            if self.trace is not None and len(self.trace.steps) == self.trace.limit:
+                break
+            if candidate.is_users and any(link in self.lowerings for link in chain):
                 continue
             b.span = node.span
             with b.region() as built, b.operation(new.args):
                 replacement = candidate.apply(b, new)
             if replacement is not None:
+                self.matched |= isinstance(replacement, Match)
                 match = replacement if isinstance(replacement, Match) else Match(replacement, new.operands)
                 return self.replace(node, new, built.nodes, match, (*chain, candidate))
-        self.redirect(node, b.append(new))
+        self.redirect(node, self.note(b.append(new)))
 
     def without_invariants(self, loop: Node) -> Node:
         """An invariant is just its start."""

@@ -60,17 +60,20 @@ class _Gather:
 
 @rule(gather)
 def empty_gather(b: Builder, node: Node) -> Replacement:
+    """A gather with no elements is a constant."""
     return zeros(b, node.dims, node.dtype) if any(b.facts.proves(equal(extent, 0)) for extent in node.dims) else None
 
 
 @rule(gather)
 def gather_of_one_index(b: Builder, node: Node) -> Replacement:
+    """A gather of one index is one `dynamic_slice`."""
     parts = _Gather(node)
     return parts.arrange(b, parts.slice(b, parts.vectors(b), ZERO)) if parts.count == 1 else None
 
 
 @rule(gather)
 def gather_to_loop(b: Builder, node: Node) -> Replacement:
+    """For each index, take a `dynamic_slice` and write it into its row with `dynamic_update_slice`."""
     parts = _Gather(node)
     vectors = parts.vectors(b)
 
@@ -85,6 +88,7 @@ def gather_to_loop(b: Builder, node: Node) -> Replacement:
 
 @rule(scatter)
 def scatter_to_loop(b: Builder, node: Node) -> Replacement:
+    """For each update in turn, write it with `dynamic_update_slice`."""
     x, updates, starts, combine = (node.operands[name] for name in ("x", "updates", "starts", "combine"))
     count, *window = updates.dims
 

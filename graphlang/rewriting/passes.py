@@ -1,12 +1,16 @@
 """The passes, in order. Each also shares common subexpressions and drops dead code."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from graphlang.dims import Dim, Symbol
 from graphlang.errors import GraphError, suggest
 from graphlang.ir.graph import Graph
+from graphlang.ir.node import Node
 from graphlang.rewriting import lowerings, simplify
 from graphlang.rewriting.driver import Rewriter, Rule, Trace
+from graphlang.rewriting.pattern import Pattern
+from graphlang.rewriting.written import Declined, as_rule, built_in
 
 FOLDING = [
     simplify.identity,
@@ -18,26 +22,26 @@ FOLDING = [
     simplify.no_trips,
 ]
 
-PASSES: dict[str, list[Rule]] = {
-    # First, so that the checks inside an op are statements of their own before a rule can remove it.
-    "expand": [simplify.expand, *FOLDING],
-    # After folding, which may make a gather's indices or a slice's bounds constant. The special gathers go first.
-    "lower": [
-        lowerings.empty_gather,
-        lowerings.gather_of_one_index,
-        lowerings.gather_to_loop,
-        lowerings.scatter_to_loop,
-        lowerings.slice_to_dynamic_ops,
-        lowerings.band_to_select,
-        simplify.identity,
-    ],
-    # Last, since lowering leaves chains of reshapes and transpositions, and constants to fold.
-    "simplify": [
-        *FOLDING,
-        simplify.whole_update,
-        simplify.reshape_of_reshape,
-        simplify.transpose_of_transpose,
-    ],
+LOWERINGS = [  # the special gathers go first
+    lowerings.empty_gather,
+    lowerings.gather_of_one_index,
+    lowerings.gather_to_loop,
+    lowerings.scatter_to_loop,
+    lowerings.slice_to_dynamic_ops,
+    lowerings.band_to_select,
+]
+
+# Each pass's rules, given the user's and the built-in algebraic ones.
+PASSES: dict[str, Callable[[list[Rule], list[Rule]], list[Rule]]] = {
+    # Alone at first, so that they see the graph as it was written.
+    "rules": lambda users, algebra: users,
+    # While library ops, gathers and bands are still one node each.
+    "algebra": lambda users, algebra: [*users, simplify.identity, *algebra],
+    "expand": lambda users, algebra: [simplify.expand, *FOLDING],
+    # After folding, which may make a gather's indices or a slice's bounds constant.
+    "lower": lambda users, algebra: [*LOWERINGS, simplify.identity],
+    # Lowering leaves chains of reshapes and slices, and constants to fold. Whatever a rule builds is lowered in turn.
+    "simplify": lambda users, algebra: [*users, *FOLDING, *algebra, simplify.expand, *LOWERINGS],
 }
 
 
@@ -48,7 +52,7 @@ def settle(graph: Graph) -> Graph:
     until it was known which of them are live.
     """
     rewriter = Rewriter("settle", [simplify.identity, simplify.unchanged_carry], None, {})
-    rewriter.settling = True
+    rewriter.settling = rewriter.keeps_calls = True
     return rewriter.graph(graph)
 
 
@@ -58,12 +62,23 @@ def run_passes(
     """`sizes` fixes some of the graph's symbols."""
     if until is not None and until not in PASSES:
         raise GraphError(f"there is no pass '{until}'{suggest(until, PASSES)} (the passes are {', '.join(PASSES)})")
-    origin = (*graph.origin, "rewritten", until)
-    for name, rules in PASSES.items():
-        graph = Rewriter(name, rules, trace, sizes or {}).graph(graph)
+    nearest = {pattern: (Declined(0, "no match"), pattern.span) for pattern in graph.rules}
+
+    def declined(pattern: Pattern, why: Declined, node: Node) -> None:
+        if why.progress > nearest[pattern][0].progress:
+            nearest[pattern] = why, node.span
+
+    users = [as_rule(pattern, declined) for pattern in graph.rules]
+    for name, choose in PASSES.items():
+        if rules := choose(users, built_in()):
+            rewriter = Rewriter(name, rules, trace, sizes or {}, [simplify.expand, *LOWERINGS])
+            rewriter.keeps_calls = bool(users) and name in ("rules", "algebra")
+            graph = rewriter.graph(graph)
         if trace is not None:
             trace.graphs[name] = graph
         if name == until:
             break
-    graph.origin = origin
-    return graph
+    if trace is not None:
+        fired = {step.rule.name for step in trace.steps if step.rule.is_users}
+        trace.unfired = {p.name: (why.reason, span) for p, (why, span) in nearest.items() if p.name not in fired}
+    return replace(graph, origin=(*graph.origin, "rewritten", until), rules=())
