@@ -1,15 +1,18 @@
 """The cuda device with no GPU: its PTX assembles, and its schedule and host code run on a simulated one."""
 
 import importlib.util
+import os
 import shutil
 import subprocess
 import sys
 import types
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from safetensors.numpy import save_file
 
 import graphlang as gl
 import simulated_gpu
@@ -18,7 +21,7 @@ from graphlang import api
 from graphlang.cli import main as cli
 from graphlang.ops import OPS
 from graphlang.ops.elementwise import Elementwise
-from graphlang_runtime.cuda import device
+from graphlang_runtime.cuda import device, placement
 from graphlang_runtime.dtypes import DTYPES
 from random_programs.compare import compare
 from random_programs.generate import generate
@@ -31,6 +34,17 @@ SAMPLES = [
 ]
 PTXAS = next(Path(sys.prefix).glob("lib/*/site-packages/nvidia/*/bin/ptxas"), None) or shutil.which("ptxas")
 needs_ptxas = pytest.mark.skipif(not PTXAS, reason="ptxas is not installed")
+ON_HARDWARE = os.environ.get("GRAPHLANG_TEST_DEVICE") == "cuda"
+
+
+@pytest.fixture
+def cupy():
+    """The real one under `make test-gpu`."""
+    if ON_HARDWARE:
+        yield importlib.import_module("cupy")
+    else:
+        with simulated_gpu.installed() as module:
+            yield module
 
 
 def assemble(text, folder):
@@ -101,7 +115,8 @@ THREADED = {
 @pytest.mark.parametrize("kind", THREADED)
 def test_barriers_and_shuffles_on_real_threads(kind):
     graph = gl.parse(main("x: f32[M, N], k: i64[M]", THREADED[kind]))
-    function, rng = simulated_gpu.compile(graph, threads=True), np.random.default_rng(0)
+    function = gl.compile(graph, "cuda") if ON_HARDWARE else simulated_gpu.compile(graph, threads=True)
+    rng = np.random.default_rng(0)
     for rows, columns in ((3, 5), (3, 70), (2, 600)):
         inputs = rng.integers(-3, 4, (rows, columns)).astype("f4"), rng.integers(-rows, rows, rows)
         assert_same(function(*inputs), gl.evaluate(graph, *inputs))
@@ -162,6 +177,55 @@ def test_inputs_and_outputs():
             function(X, cupy.asarray(IDS + 294))
         with pytest.raises(gl.RunError, match="not enough memory"):
             gl.compile(gl.parse(main("n: i64", "return zeros(n)")), "cuda")(2**40)
+
+
+@pytest.mark.parametrize(
+    "body",
+    ["return x * w", "return w", "return searchsorted(x, w)", "for i in range(N) { x[i] += w * x[0] }; return x"],
+)
+def test_a_scalar_from_a_file(body, cupy, tmp_path):
+    save_file({"w": np.array(3, "f4")}, tmp_path / "w.safetensors")
+    graph = gl.parse(main("x: f32[N]", f'w = load("w.safetensors", "w"); {body}'), folder=tmp_path)
+    x = np.arange(6, dtype="f4")
+    assert_same(gl.compile(graph, "cuda")(cupy.asarray(x)).get(), gl.evaluate(graph, x))
+
+
+def test_a_donated_input_that_overlaps_another_is_copied(cupy):
+    function = gl.compile(gl.parse(main("x: i64[N], y: i64[N]", "return x + y")), "cuda", donate=["x"])
+    whole = cupy.asarray(IDS)
+    assert_same(function(whole[1:], whole[:-1]).get(), IDS[1:] + IDS[:-1])
+    assert_same(whole.get(), IDS)
+    assert function(whole[:150], whole[150:]).data.ptr == whole.data.ptr
+
+
+def test_parameters_past_the_limit_go_through_memory(cupy, monkeypatch, tmp_path):
+    monkeypatch.setenv("GRAPHLANG_CACHE", str(tmp_path))
+    for module in (device, placement):
+        monkeypatch.setattr(module, "PARAMETERS", 3)
+    graph = gl.parse(main("x: f32[N, D], k: i64[K], s: c128", "return x[k] * s"))
+    assert_same(gl.compile(graph, "cuda")(X, IDS, 2j), gl.evaluate(graph, X, IDS, 2j))
+
+
+def test_constants_are_ready_for_a_call_on_any_stream():
+    events.clear()
+    simulated_gpu.compile(gl.parse(main("x: f32[D], w: f32[D]", "return x + w")), constants={"w": X[0]})
+    assert [event for event in events if event in ("upload", "wait")] == ["upload", "wait"]
+
+
+def test_a_growing_buffer_is_seldom_allocated_anew():
+    counted(main("x: f32[N], n: i64", "for i in range(n) { x = concat([x, x[:1]]) }; return x"), X[0], 300)
+    assert events["allocation"] < 30
+
+
+def test_faults_of_the_gpu_are_graph_errors():
+    graph = gl.parse(main("x: f32[N]", "return sort(x) + 1"))
+    with simulated_gpu.installed() as cupy:
+        cupy.sort = mock.Mock(side_effect=MemoryError)
+        with pytest.raises(gl.RunError, match="not enough GPU memory"):
+            gl.compile(graph, "cuda")(X[0])
+        cupy.RawModule = lambda path: types.SimpleNamespace(get_function=mock.Mock(side_effect=RuntimeError))
+        with pytest.raises(gl.GraphError, match="cannot load the kernels"):
+            gl.compile(graph, "cuda")
 
 
 @pytest.mark.skipif(bool(importlib.util.find_spec("cupy")), reason="CuPy is installed")

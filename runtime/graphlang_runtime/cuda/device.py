@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import shutil
@@ -26,6 +27,7 @@ REQUESTS = ("allocate", "release", "launch", "step", "finish")
 ANSWER, INPUTS = 0, 2  # places in the table; see host.py
 THREADS = 256  # in a block of several teams
 MAX_BLOCKS = 1 << 20  # teams loop over the tasks that are left
+PARAMETERS = 500  # a kernel may have 4 KiB of them, so the rest wait in memory
 DLPACK_GPU = (2, 13)  # kDLCUDA and kDLCUDAManaged
 INSTALL = "install graphlang with the extra [cuda], or [cuda13] for CUDA 13"
 
@@ -34,8 +36,16 @@ def _cupy() -> Any:
     try:
         import cupy
     except ImportError as error:
-        raise DeviceError(f"the cuda device needs CuPy; {INSTALL} ({str(error).strip().splitlines()[0]})") from None
+        raise DeviceError(f"the cuda device needs CuPy; {INSTALL} ({error.__cause__ or error})") from None
     return cupy
+
+
+@contextlib.contextmanager
+def _memory_for(purpose: str) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError as error:
+        raise DeviceError(f"there is not enough GPU memory for {purpose}: {error}") from None
 
 
 def identity() -> str:
@@ -56,6 +66,7 @@ class Executable(NamedTuple):
     kernels: list[str]
     steps: list[Any]
     outputs: list[tuple[DType, int]]
+    donated: list[int]
     slots: int
     read_back: int  # the most slots that one launch gives the host
 
@@ -73,6 +84,7 @@ def build(program: Program) -> Executable:
         [function.name for function in placement.functions],
         lowering.steps,
         [(array.dtype, len(array.shape)) for array in program.outputs],
+        program.donated,
         placement.first_resident + len(placement.resident),
         placement.first_resident,
     )
@@ -100,22 +112,27 @@ def place(array: Array, dtype: Any) -> Array:
         array = cpu.place(array if isinstance(array, np.ndarray) else array.get(), dtype)
     if not array.ndim:
         return array
-    try:
+    with _memory_for("an input"):
         result = cupy.asarray(array, dtype, order="C")
         return result.copy() if result.data.ptr % dtype.itemsize else result
-    except MemoryError as error:
-        raise DeviceError(f"there is not enough GPU memory for an input: {error}") from None
 
 
 def fetch(array: Array) -> Array:
     return array.get()
 
 
+def _overlap(a: Array, b: Array) -> bool:
+    """CuPy's own test overlooks two DLPack views of one tensor."""
+    return bool(a.ndim and b.ndim and -a.nbytes < a.data.ptr - b.data.ptr < b.nbytes)
+
+
 class Loaded:
     """A program on the GPU that was current when it was loaded."""
 
     def __init__(self, executable: Executable, constants: Sequence[Array], fail: Callable[..., NoReturn]) -> None:
-        self.cupy, self.executable, self.constants = _cupy(), executable, list(constants)
+        self.cupy, self.executable = _cupy(), executable
+        self.constants = [array if array.ndim else place(array.reshape(1), array.dtype) for array in constants]
+        self.cupy.cuda.get_current_stream().synchronize()  # a call on another stream would not wait for the uploads
         self.gpu = self.cupy.cuda.runtime.getDevice()
         self.entry = cpu.builtin(executable.code, executable.entry, [fail])
         # CuPy reads the file when it first needs it, and remembers modules by their path.
@@ -123,7 +140,12 @@ class Loaded:
         weakref.finalize(self, shutil.rmtree, path.parent, ignore_errors=True)
         path.write_text(executable.ptx)
         self.module = self.cupy.RawModule(path=str(path))
-        self.kernels = [self.module.get_function(name) for name in executable.kernels]
+        try:
+            self.kernels = [self.module.get_function(name) for name in executable.kernels]
+        except RuntimeError as error:
+            raise DeviceError(
+                f"GPU {self.gpu} cannot load the kernels, which need compute capability 7.5 or later ({error})"
+            ) from None
 
     def __call__(self, *inputs: Array) -> Any:
         gpus = {self.cupy.cuda.runtime.getDevice(), *(array.device.id for array in inputs if array.ndim)}
@@ -131,8 +153,13 @@ class Loaded:
             raise DeviceError(
                 f"this function was compiled on GPU {self.gpu}, which must be current and hold its inputs"
             )
-        call = _Call(self, [*inputs, *self.constants])
-        self.entry(call.table, call.serve)
+        with _memory_for("this call"):
+            arrays = [*inputs, *self.constants]
+            for k in self.executable.donated:
+                if any(_overlap(arrays[k], other) for other in arrays[:k] + arrays[k + 1 :]):
+                    arrays[k] = arrays[k].copy()
+            call = _Call(self, arrays)
+            self.entry(call.table, call.serve)
         return call.outputs[0] if len(call.outputs) == 1 else tuple(call.outputs)
 
 
@@ -175,6 +202,9 @@ class _Call:
     def launch(self, kernel: int, teams: int, team: int, results: int, *arguments: int) -> None:
         rows = min(THREADS // team, teams) if team <= 32 else 1
         blocks = min(-(-teams // rows), MAX_BLOCKS)
+        if len(arguments) > PARAMETERS:
+            rest = self.cupy.asarray(np.array(arguments[PARAMETERS:], np.int64))
+            arguments = (*arguments[:PARAMETERS], rest.data.ptr)
         self.program.kernels[kernel]((blocks,), (team, rows), tuple(map(np.int64, arguments)))
         if results:
             self.table[self.results : self.results + 2 * results] = self.slots[: 2 * results].get()

@@ -15,11 +15,15 @@ from graphlang_runtime.cpu.native import WORD, read
 from graphlang_runtime.cuda.device import ANSWER, INPUTS, REQUESTS
 from graphlang_runtime.cuda.launches import Splitter
 from graphlang_runtime.cuda.placement import SLOT, SLOTS, Placement, Start
-from graphlang_runtime.expr import Expr, call, const, integer, load, var
+from graphlang_runtime.expr import Expr, call, const, integer, load, select, var
 
 
 class Lowering(Entry):
     def __init__(self, program: p.Program) -> None:
+        # Kernels read a constant from memory, so one that is a scalar comes as a vector.
+        passed = len(program.inputs) - program.constants
+        constants = [replace(array, shape=array.shape or (var("size"),)) for array in program.inputs[passed:]]
+        program = replace(program, inputs=program.inputs[:passed] + constants)
         self.placement = Placement(Splitter(program).code.block, program.outputs)
         super().__init__(replace(program, body=self.placement.body))
         self.table = var("table")
@@ -58,6 +62,7 @@ class Lowering(Entry):
         return result
 
     def reserve(self, slot: Expr, size: Expr) -> Expr:
+        size = self.code.let("size", select(read(slot, 1) >= 0, size + (size >> 1), size))  # it may grow again
         self.release(slot)
         self.ask("allocate", size)
         self.code.store(slot, 0, read(self.table, ANSWER))

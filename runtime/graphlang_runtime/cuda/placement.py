@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from graphlang_runtime import program as p
+from graphlang_runtime.cuda.device import PARAMETERS
 from graphlang_runtime.cuda.launches import Launch, assigned, mentions, statements
 from graphlang_runtime.cuda.schedule import ONE, TEAM
 from graphlang_runtime.dtypes import BOOL, C128, DTYPES, F64, I64
@@ -118,6 +119,9 @@ class Placement:
                 arguments += (words := _to_words(variable))
                 parameters += (received := [var("word") for _ in words])
                 code.set(variable, _from_words(variable, received))
+        if extra := parameters[PARAMETERS:]:
+            parameters[PARAMETERS:] = [rest := var("rest")]
+            code.block[:0] = [p.Assign(word, load(I64, rest, k)) for k, word in enumerate(extra)]
         code.block += _expanded(launch.body)
         written = [variable for variable in shared if variable in assigned(launch.body)]
         results = [variable for variable in written if variable not in self.resident]
