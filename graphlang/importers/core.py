@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,11 @@ from graphlang.dims import I64_MAX, TRUE, Cond, Dim, Symbol
 from graphlang.errors import CompileError
 from graphlang.ir.builder import Builder
 from graphlang.ir.graph import Graph
+from graphlang.ir.names import distinct
 from graphlang.ir.node import Node, Region
 from graphlang.ir.prune import prune
 from graphlang.ir.types import TensorType
+from graphlang.ops.elementwise import complex_
 from graphlang.ops.known import known_elements
 from graphlang.ops.table import Value
 from graphlang.ops.values import astype, constant, tensor
@@ -34,7 +37,7 @@ class Importer:
     def __init__(self, source: Source) -> None:
         self.source, self.b = source, Builder()
         self.weights_file = Path(source.name).with_suffix(".safetensors").name
-        self.weight_names: set[str] = set()
+        self.weight_names = {"", "__metadata__"}  # the format keeps the second for itself
 
     def input(self, name: str, dtype: DType, dims: Sequence[Dim]) -> Node:
         is_size = dtype.is_integer and not dims
@@ -44,15 +47,15 @@ class Importer:
     def constant(self, array: NDArray[Any], dtype: DType, name: str) -> Node:
         if array.size <= MAX_WRITTEN:
             return constant(self.b, np.array(array, order="C"), dtype)
-        name = re.sub(r"[^\w./-]", "_", name)
-        while name in self.weight_names:
-            name += "_"
-        self.weight_names.add(name)
-        return loaded(self.b, Weights.held(array, dtype, self.weights_file, name))
+        if dtype.kind == "c":  # safetensors has no c128
+            parts = (self.constant(getattr(array, part), dtype.real, f"{name}.{part}") for part in ("real", "imag"))
+            return complex_(self.b, *parts)
+        name = distinct(re.sub(r"[^\w./-]", "_", name), self.weight_names)
+        return loaded(self.b, Weights.held(np.ascontiguousarray(array), dtype, self.weights_file, name))
 
     def folded(self, node: Node) -> Node:
         """Arithmetic on shapes as its result, so that the nodes that computed it are dead."""
-        known = known_elements(self.b, node)
+        known = known_elements(self.b, node, as_sizes=True)
         if known is None or not known.size or not node.args:
             return node
         plain = np.frompyfunc(lambda value: value if value.constant is None else value.constant, 1, 1)
@@ -74,10 +77,18 @@ class Importer:
             raise CompileError(f"{self.source.name} has no outputs")
         with b.operation():
             b.current.yields = [tensor(b, value, "an output") for value in outputs]
-        graph = Graph("main", prune(b.current), list(names), None, ())
+        graph = Graph("main", _sink_constants(prune(b.current)), list(names), None, ())
         assert graph.entry  # dims that cannot be solved are an error now, and not at the first call
-        graph.origin = self.source, str(graph), tuple(names)
+        graph.origin = self.source, str(graph), tuple(node.name for node in graph.inputs), tuple(names)
         return graph
+
+
+def _sink_constants(region: Region) -> Region:
+    """A model lists its weights first. In source, each reads best beside its first use."""
+    waiting = {node for node in region.nodes if node.op.name in ("load", "constant") and not node.requires}
+    ordered = [[*(arg for arg in node.inputs if arg in waiting), node] for node in region.nodes if node not in waiting]
+    ordered.append([node for node in region.yields if node in waiting])
+    return replace(region, nodes=list(dict.fromkeys(node for group in ordered for node in group)))
 
 
 def refuse(path: Path, unsupported: Sequence[str]) -> None:

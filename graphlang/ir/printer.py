@@ -5,11 +5,13 @@ from __future__ import annotations
 import json
 import keyword
 from collections import Counter
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from graphlang.dims import TRUE, Atom, Cond, Dim, Notation, Symbol, all_atoms
+from graphlang.ir.names import distinct, identifier
 from graphlang.ir.node import FOR, IF, NO_VALUE, WHILE, Node, Region
 from graphlang_runtime.dtypes import DTYPES
 
@@ -20,14 +22,25 @@ RESERVED = frozenset([*DTYPES, *keyword.kwlist, "inf", "nan"])
 
 
 def signature(graph: Graph) -> str:
-    outputs = ", ".join(str(node.type) for node in graph.outputs)
-    return _header(graph, Notation(), f" -> ({outputs})" if len(graph.outputs) > 1 else f" -> {outputs}")
+    """With the inputs named as a call names them."""
+    return _header(graph, {}, with_outputs=True)
 
 
-def _header(graph: Graph, notation: Notation, returns: str) -> str:
-    inputs = ", ".join(f"{node.name}: {node.type.show(notation)}" for node in graph.inputs)
+def _header(graph: Graph, spelling: Mapping[str, str], with_outputs: bool) -> str:
+    notation = Notation()
+    own = notation.name
+    notation.name = lambda atom: spelling.get(own(atom), own(atom))
+    inputs = ", ".join(f"{spelling.get(str(n.name), n.name)}: {n.type.show(notation)}" for n in graph.inputs)
+    outputs = ", ".join(node.type.show(notation) for node in graph.outputs)
+    returns = "" if not with_outputs else f" -> ({outputs})" if len(graph.outputs) > 1 else f" -> {outputs}"
     guard = "" if graph.body.assumes == TRUE else f" where {notation.show(graph.body.assumes)}"
     return f"graph {graph.name}({inputs}){returns}{guard}"
+
+
+def spellings(names: list[str]) -> dict[str, str]:
+    """Valid, distinct names for an imported model's. Those that are valid already stay."""
+    taken = {name for name in names if identifier(name) == name}
+    return {name: name if identifier(name) == name else distinct(identifier(name), taken) for name in names}
 
 
 def literal(value: Any) -> str:
@@ -46,14 +59,23 @@ def _numbers(array: Any) -> str:
 
 
 class Printer:
-    def __init__(self, graph: Graph) -> None:
+    """With `name_outputs`, the text gives its outputs the names that the graph has for them."""
+
+    def __init__(self, graph: Graph, name_outputs: bool = False) -> None:
         self.graph = graph
         self.lines: list[str] = []
         self.depth = 1
         self.scalars: dict[Atom, Node] = {symbol: node for node in graph.inputs for symbol, _ in node.binds}
-        self.names: dict[Node | Atom, str] = {s: name for name, s in graph.symbols.items() if s not in self.scalars}
-        self.names |= {node: str(node.name) for node in graph.inputs}
-        self.taken = {*RESERVED, *self.names.values()}
+        self.returned = graph.output_names * name_outputs
+        self.spelling = spellings([*(str(node.name) for node in graph.inputs), *graph.symbols, *self.returned])
+        self.names: dict[Node | Atom, str] = {
+            symbol: self.spelling[name] for name, symbol in graph.symbols.items() if symbol not in self.scalars
+        }
+        self.names |= {node: self.spelling[str(node.name)] for node in graph.inputs}
+        for node, name in zip(graph.outputs, self.returned):
+            if self.spelling[name] not in self.names.values():
+                self.names.setdefault(node, self.spelling[name])
+        self.taken = {*RESERVED, *self.spelling.values()}
         self.numbers: Counter[str] = Counter()
         self.spelled: set[Atom] = set()  # the abbreviations that are in scope
         self.starts: dict[Node, Node] = {}  # a value that shares its name with the loop result that it starts
@@ -67,11 +89,14 @@ class Printer:
         # The header can name only the inputs' symbols, and is read after the checks, which could simplify it.
         learns = any(node.op.teaches for node in graph.body.nodes)
         closed = all(atom in inputs if isinstance(atom, Symbol) else not (atom.abbreviated or learns) for atom in atoms)
-        header = signature(graph) if closed else _header(graph, Notation(), "")
+        header = _header(graph, self.spelling, with_outputs=closed)
         self.region(graph.body)
-        self.line(f"return {', '.join(map(self.value, graph.outputs))}")
+        values = list(map(self.value, graph.outputs))
+        wanted = [self.spelling[name] for name in self.returned] or values
+        self.move(wanted, values)
+        self.line(f"return {', '.join(wanted)}")
         sizes = [
-            f"  {self.names[symbol]} = int({node.name})"
+            f"  {self.names[symbol]} = int({self.names[node]})"
             for symbol, node in self.scalars.items()
             if symbol in self.names
         ]
@@ -81,7 +106,7 @@ class Printer:
         self.lines.append("  " * self.depth + text)
 
     def fresh(self, hint: str | None, stem: str) -> str:
-        name = hint
+        name = hint = hint and identifier(hint)
         while name is None or name in self.taken or (name != hint and name in self.source_names):
             self.numbers[hint or stem] += 1
             name = f"{hint}_{self.numbers[hint] + 1}" if hint else f"{stem}{self.numbers[stem]}"
@@ -184,7 +209,10 @@ class Printer:
 
     def assign(self, targets: list[Node], values: list[Node]) -> None:
         texts = [(self.value(value), self.name(target)) for target, value in zip(targets, values)]
-        if moves := sorted((target, value) for value, target in texts if target != value):
+        self.move([target for _, target in texts], [value for value, _ in texts])
+
+    def move(self, targets: list[str], values: list[str]) -> None:
+        if moves := sorted((target, value) for target, value in zip(targets, values) if target != value):
             self.line(f"{', '.join(target for target, _ in moves)} = {', '.join(value for _, value in moves)}")
 
     def measure(self, nodes: list[Node]) -> None:

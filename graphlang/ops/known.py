@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphlang.dims import FALSE, I64_MAX, ONE, TRUE, ZERO, Cond, Dim, dim, equal
+from graphlang.dims import FALSE, I64_MAX, MAX_DIM, ONE, TRUE, ZERO, Cond, Dim, dim, equal
 from graphlang.ir.builder import Builder
 from graphlang.ir.node import Node, map_leaves
 from graphlang.ops.table import Array, Definition, Value, macro
@@ -17,6 +17,7 @@ from graphlang.ops.values import constant_value, scalar
 from graphlang_runtime.dtypes import BOOL, I64, U64
 
 MAX_KNOWN = 64  # elements: enough for a shape, or a pair of pads for each axis
+MAX_TERMS = 16  # of a size that is not proved to fit; products of sums grow fast
 MAX_DEPTH = 12  # how far back arithmetic is followed
 
 SIZE_ARITHMETIC: dict[str, Any] = {
@@ -43,19 +44,26 @@ LOGIC: dict[str, Any] = {
     "bitwise_or": lambda b, x, y: x | y,
     "bitwise_invert": lambda b, x: ~x,
 }
-# Their meanings in NumPy work as well on arrays of expressions.
-GENERIC = {
-    *("copy", "reshape", "transpose", "broadcast_to", "concat", "gather", "sum", "prod", "iota"),
+ON_BOOLS: dict[str, Any] = LOGIC | {
+    **dict.fromkeys(["bitwise_xor", "not_equal"], lambda b, x, y: (x & ~y) | (~x & y)),
+    "equal": lambda b, x, y: (x & y) | (~x & ~y),
+}
+MOVING = {  # they compute nothing, so they cannot wrap
+    *("copy", "reshape", "transpose", "broadcast_to", "concat", "gather", "take", "where"),
     *("strided_slice", "dynamic_slice", "dynamic_update_slice", "set_dimension_size", "stride"),
 }
+GENERIC = MOVING | {"sum", "prod", "iota"}  # their meanings in NumPy work as well on arrays of expressions
 
 
 class _Unknown(Exception):
     pass
 
 
-def known_elements(b: Builder, x: Node) -> Array | None:
-    """A short integer tensor as an array of Dims, or a bool one as an array of Conds."""
+def known_elements(b: Builder, x: Node, as_sizes: bool = False) -> Array | None:
+    """A short integer tensor as an array of Dims, or a bool one as an array of Conds.
+
+    With `as_sizes`, i64 arithmetic on dims is taken for arithmetic on sizes, where overflow is an error.
+    """
 
     @functools.cache
     def elements(node: Node, depth: int) -> Array:
@@ -65,7 +73,8 @@ def known_elements(b: Builder, x: Node) -> Array | None:
             raise _Unknown
         if node.binds and node.binds[0][1] is None and (node.dtype is not U64 or node is x):
             return np.array(node.binds[0][0].dim)
-        found = _each(lambda value: _typed(b, value, node), _compute(b, node, lambda arg: elements(arg, depth + 1)))
+        found = _compute(b, node, lambda arg: elements(arg, depth + 1))
+        found = _each(lambda value: _typed(b, value, node, as_sizes), found)
         return found.reshape([size.offset for size in node.dims])
 
     try:
@@ -78,13 +87,17 @@ def _each(function: Callable[..., Any], *arrays: Array) -> Array:
     return np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), object)
 
 
-def _typed(b: Builder, value: Dim | Cond | int | None, node: Node) -> Dim | Cond:
+def _typed(b: Builder, value: Dim | Cond | int | None, node: Node, as_sizes: bool) -> Dim | Cond:
     """The value in the node's dtype, which it must fit."""
     if value is None:
         raise _Unknown
     if node.dtype is BOOL:
         return value if isinstance(value, Cond) else ~equal(dim(value), 0)
     size = b.facts.where(value, ONE, ZERO) if isinstance(value, Cond) else dim(int(value) if value is True else value)
+    if node.dtype is I64 and size.constant is None:
+        of_dims = as_sizes and all(symbol.interval[0] >= 0 and symbol.interval[1] <= MAX_DIM for symbol in size.symbols)
+        if node.op is scalar or node.op.name in MOVING or (of_dims and len(size.terms) <= MAX_TERMS):
+            return size
     low, high = node.dtype.limits
     if not b.facts.proves((size >= low) & (size <= min(high, I64_MAX))):
         raise _Unknown
@@ -108,12 +121,12 @@ def _compute(b: Builder, node: Node, elements: Callable[[Node], Array]) -> Array
     if name == "astype":
         return elements(node.args[0])
     on_bools = bool(node.args) and node.args[-1].dtype is BOOL
-    if rule := (LOGIC if on_bools else SIZE_ARITHMETIC | SIZE_COMPARISONS).get(name):
+    if rule := (ON_BOOLS if on_bools else SIZE_ARITHMETIC | SIZE_COMPARISONS).get(name):
         return _each(functools.partial(rule, b), *map(elements, node.args))
     if name == "where":
         choose = (lambda cond, x, y: (cond & x) | (~cond & y)) if on_bools else b.facts.where
         return _each(choose, *map(elements, node.args))
-    if name not in GENERIC:
+    if name not in GENERIC or op.is_composite:
         raise _Unknown
     assert isinstance(op, Definition) and op.meaning
     operands = map_leaves(
