@@ -68,6 +68,11 @@ class Graph:
     def __repr__(self) -> str:
         return f"<{self.signature}>"
 
+    def _repr_svg_(self) -> str:
+        from graphlang.view.dot import notebook_svg
+
+        return notebook_svg(self)
+
     @cached_property
     def symbols(self) -> dict[str, Symbol]:
         """The dims of the inputs, and the integer scalar inputs."""

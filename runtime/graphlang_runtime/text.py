@@ -171,8 +171,8 @@ class Writer:
                 self.line(f"fail({', '.join([str(failure), *map(show, values)])})")
 
 
-def show_program(program: p.Program) -> str:
-    writer = Writer()
+def show_program(program: p.Program, writer: Writer | None = None) -> str:
+    writer = writer or Writer()
     writer.block(f"program({', '.join(map(writer.array, program.inputs))})", program.body)
     writer.depth = 1
     writer.line(f"return {', '.join(map(writer.array, program.outputs))}")
