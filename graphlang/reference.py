@@ -16,8 +16,8 @@ from graphlang.ops.slicing import dynamic_slice, dynamic_update_slice, strided_s
 from graphlang.ops.table import Array, Definition
 
 
-def run(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
-    machine, entry = _Machine(), graph.entry
+def run(graph: Graph, inputs: Sequence[Array], machine: "Machine | None" = None) -> list[Array]:
+    machine, entry = machine or Machine(), graph.entry
     for node, symbols, array in zip(graph.inputs, entry.measured, inputs):
         machine.symbols.update(zip(symbols, array.shape))
         machine.define(node, array)
@@ -34,7 +34,7 @@ def run(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
         raise RunError("there is not enough memory for the outputs") from None
 
 
-class _Machine:
+class Machine:
     def __init__(self) -> None:
         self.values: dict[Node, Array] = {}
         self.symbols: dict[Symbol, int] = {}

@@ -4,8 +4,10 @@ import re
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 import graphlang as gl
+from graphlang.cli import main
 from graphlang.examples import random_inputs
 from graphlang.frontend.module import OPS
 
@@ -30,6 +32,25 @@ def test_python_example(script, monkeypatch):
     monkeypatch.chdir(ROOT)
     assert "assert " in script
     exec(script, {})
+
+
+def test_the_tutorial_on_rules(tmp_path, monkeypatch):
+    """Each command runs, and its output starts as shown."""
+    text = (ROOT / "docs/rules.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    for name, content in re.findall(r"as `([\w.]+)`:\n\n```\w+\n(.*?)```", text, re.DOTALL):
+        Path(name).write_text(content)
+    commands = re.findall(r"^\$ graphlang (.*)\n((?:[^$`\n].*\n)*)", text, re.MULTILINE)
+    assert len(commands) == 4
+    for command, shown in commands:
+        result = CliRunner().invoke(main, command.split())
+        assert result.stdout.startswith(shown) and result.exit_code == ("FAILED" in shown)
+    assert "look_up_first" in Path("lookup.html").read_text()
+
+
+@pytest.mark.parametrize("source", blocks("rules"))
+def test_rules_example(source):
+    assert gl.parse(source + "graph main(x: f32) { return x }").rules
 
 
 def test_listed_ops_exist():

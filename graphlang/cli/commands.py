@@ -7,7 +7,7 @@ import click
 import graphlang as gl
 from graphlang import api
 from graphlang.cli import arrays
-from graphlang.cli.options import ending_in, main, pairs, sizes, until_option, with_origin
+from graphlang.cli.options import ending_in, main, pairs, sizes, with_origin
 from graphlang.errors import annotate
 from graphlang.files import replacing
 from graphlang_runtime.device import DEVICES, find
@@ -111,23 +111,6 @@ def check(origin: api.Origin, strict: bool) -> None:
     click.echo(f"\n{count} left to check at run time" if count else "all shapes are proved")
     if strict and count:
         raise gl.CompileError(f"--strict allows no requirements, and {graph.name} has {count}")
-
-
-@main.command()
-@with_origin
-@until_option
-@click.option("--trace", is_flag=True, help="Show each step as a diff, before the result.")
-def rewrite(origin: api.Origin, until: str | None, trace: bool) -> None:
-    """Print the rewritten graph, which is what runs."""
-    from graphlang.rewriting.driver import Trace
-    from graphlang.rewriting.passes import run_passes
-    from graphlang.rewriting.trace import show_steps
-
-    graph, steps = origin.build(), Trace()
-    rewritten = run_passes(graph, until, steps if trace else None)
-    for line in show_steps(graph, steps):
-        click.secho(line, fg={"-": "red", "+": "green"}.get(line[:1]), bold=line[:1] not in "-+")
-    click.echo(str(rewritten), nl=False)
 
 
 @main.command()

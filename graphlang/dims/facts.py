@@ -59,6 +59,10 @@ class Facts:
         if factor.constant and last.kind == ("min" if factor.constant > 0 else "max") and not last.is_long:
             for arg in last.dims:
                 self._learn(factor * arg + rest)
+        elif factor.constant and last.kind in ("min", "max") and not last.is_long:  # it holds for one of the args
+            possible = [case for arg in last.dims if (case := factor * arg + rest).interval[1] >= 0]
+            if len(possible) == 1:
+                self._learn(possible[0])
 
     @property
     def conds(self) -> list[Cond]:

@@ -14,7 +14,7 @@ from graphlang.dims import Cond, Dim, Substitution, Symbol
 from graphlang.errors import CompileError
 from graphlang.ir.builder import Builder
 from graphlang.ir.graph import Graph
-from graphlang.ir.node import FOR, WHILE, Node, Op, Region, leaves, map_leaves
+from graphlang.ir.node import FOR, WHILE, Node, Op, Region, leaves, map_leaves, note_call
 from graphlang.ir.prune import carrying, checks_in, prune
 from graphlang.ir.types import TensorType
 from graphlang.ops.checks import require
@@ -47,7 +47,13 @@ class Rule(NamedTuple):
 
 
 def rule(*ops: Op) -> Callable[[Callable[[Builder, Node], Replacement]], Rule]:
-    return lambda apply: Rule(apply.__name__, frozenset(op.name for op in ops), apply, inspect.getdoc(apply) or "")
+    def define(apply: Callable[[Builder, Node], Replacement]) -> Rule:
+        def on_own_ops(b: Builder, node: Node) -> Replacement:
+            return apply(b, node) if not ops or node.op in ops else None  # and not what a call of one left
+
+        return Rule(apply.__name__, frozenset(op.name for op in ops), on_own_ops, inspect.getdoc(apply) or "")
+
+    return define
 
 
 class Step(NamedTuple):
@@ -239,6 +245,8 @@ class Rewriter:
                     self.b, result, self.type(old.type).dims, len(self.b.current.nodes) if node.results else start
                 )
                 result.name = result.name or old.name
+                for call in new.calls.items() if self.settling else ():
+                    note_call(*call, result)
                 self.nodes[old] = result
             else:
                 self.bind(old, [result])

@@ -25,6 +25,7 @@ from graphlang.rewriting.pattern import DTYPE_CLASSES, INDEXING, MIRRORED, Patte
 from graphlang_grammar import Syntax
 
 Bindings = dict[str, Value]
+DIRECT = ("name", "list", "tuple")
 WHOLE: dict[str, Any] = {"start": None, "stop": None, "step": ONE}
 
 
@@ -79,8 +80,11 @@ class Matcher:
         if not pairs:
             yield bound
             return
-        for more in self.propose(*pairs[0], bound):
-            yield from self.each(pairs[1:], more)
+        # Arithmetic on sizes goes last, as other operands may give its variables their values.
+        plain = (isinstance(value, Node) or getattr(part, "kind", "list") in DIRECT for part, value in pairs)
+        k = next((k for k, is_plain in enumerate(plain) if is_plain), 0)
+        for more in self.propose(*pairs[k], bound):
+            yield from self.each([*pairs[:k], *pairs[k + 1 :]], more)
 
     def is_plausible(self, part: Any, value: Value, bound: Bindings) -> bool:
         """Turns most nodes away at once, which `confirm` would do slowly."""

@@ -1,0 +1,1 @@
+"""Tests rules and rewrite steps on the reference engine."""
