@@ -80,6 +80,7 @@ def test_the_ptx_of_every_primitive_assembles(dtype, tmp_path):
         "real(x)",
         "imag(x)",
         "complex(x, y)",
+        *(f"bitcast(x, {kind}{DTYPES[dtype].bits})" for kind in "uf"),
     ]
     total = " + ".join(f"astype({expression}, c128)" for expression in filter(is_valid, pointwise))
     others = [f"{name}(x[:, None] * y, 1)" for name in ("sum", "prod", "max", "min", "any")] + [

@@ -218,6 +218,20 @@ def test_sizes_that_wrap_around_or_are_remainders():
         engines.check(np.zeros(n, np.float32), want=want)
 
 
+@pytest.mark.parametrize("name", ["i8", "u16", "bf16", "f32", "i64", "f64"])
+def test_bitcast(name):
+    """To every width and back. Bytes are compared, so that the payloads of NaNs count."""
+    others = ["u8", "f16", "i32", "f64"]
+    size = np.dtype(DTYPES[name]).itemsize
+    for wider, other in ((max(1, np.dtype(DTYPES[other]).itemsize // size), other) for other in others):
+        x = np.random.default_rng(0).integers(0, 256, (37, wider * size), np.uint8).view(DTYPES[name])
+        body = f"y = bitcast(x, {other}); return y, bitcast(y, {name})"
+        for call in Engines(main(f"x: {name}[N, {wider}]", body)).calls.values():
+            there, back = call(x)
+            assert (there.dtype, back.dtype, back.shape) == (DTYPES[other], x.dtype, x.shape)
+            assert there.tobytes() == back.tobytes() == x.tobytes()
+
+
 ONE_OPERAND = """array asarray widen copy transpose permute_dims ravel flatten size len zeros_like ones_like sum prod
     any all max amax min amin argmax argmin count_nonzero sort argsort cumsum flatnonzero flip mean var std softmax
     log_softmax logsumexp tril triu unique diff"""
@@ -235,7 +249,8 @@ CALLS = {name: f"{name}(v)" for name in ONE_OPERAND.split()} | {
         scatter(v, v[:, None], [k], "add"); put_windows(v, v[:, None], [k]); true_positions(v, 1); nonzero(v)[0]
         roll(v, 1); split(v, 2)[0]; pad(v, 1); tile(v, 2); repeat(v, 2); checked_counts(v); band_part(v[None], 0, 1)
         matmul(v[:, None], v[None]); einsum("i,i", v, v); clip(v, 0, 1); eye(2, dtype=v.dtype); one_hot(k, N, v.dtype)
-        segment_sum(v, k, N); top_k(v, 1)[0]; outer(v, v)""",
+        is_widening(v.dtype, f64); progression_of(iota(N))[1]
+        segment_sum(v, k, N); top_k(v, 1)[0]; outer(v, v); bitcast(v, u8)""",
         "gather(v, k, offset_dims=[], collapsed_slice_dims=[0], start_index_map=[0], index_vector_dim=1,"
         " slice_sizes=[1])",
     )

@@ -3,6 +3,7 @@
 from graphlang.ops import (  # noqa: F401
     arguments,
     assembly,
+    bits,
     checks,
     elementwise,
     gathers,
