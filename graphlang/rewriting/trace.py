@@ -24,12 +24,21 @@ class StepPrinter(Printer):
     def __init__(self, graph: Graph, trace: Trace) -> None:
         super().__init__(graph)
         self.same: dict[Node | Atom, Node] = {}
+        dissolved: set[Node] = set()  # replaced by a value that was there before, and has a name of its own
+        for step in reversed(trace.steps):
+            made = {value for node in step.added for value in (node, *node.results)}
+            for old, new in zip(step.original.results or [step.original], step.results):
+                if new not in made or new in dissolved:
+                    dissolved.add(old)
+                if isinstance(new, Node) and new in made:
+                    self.join(old, new)
+            for old, new in zip((step.original, *step.original.results), (step.removed, *step.removed.results)):
+                self.join(old, new)
         for old, new in trace.successors.items():
-            self.join(old, new)
-        for step in trace.steps:
-            self.join(step.original, step.removed)
+            if old not in dissolved:
+                self.join(old, new)
         for node in graph.inputs:
-            self.names[self.first(node)] = str(node.name)
+            self.names[self.first(node)] = self.names[node]
         self.definitions: dict[Atom, str] = {}
         # A matched node may have other users. If it does not outlive its pass, it goes with the last step to match it.
         survivors = {node for after in trace.graphs.values() for node in after.body.walk()}
@@ -41,8 +50,10 @@ class StepPrinter(Printer):
         return item
 
     def join(self, old: Node, new: Node) -> None:
-        if isinstance(first := self.first(old), Node) and first is not self.first(new):
-            self.same[self.first(new)] = first
+        kept, other = self.first(old), self.first(new)
+        if isinstance(kept, Node) and isinstance(other, Node) and kept is not other:
+            kept, other = (other, kept) if other.name and not kept.name else (kept, other)
+            self.same[other] = kept
 
     def name(self, item: Node | Atom) -> str:
         return self.names[item] if item in self.names else super().name(self.first(item))

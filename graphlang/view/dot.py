@@ -34,7 +34,7 @@ def _text(text: str) -> str:
     return escape(text).replace("\\", "\\\\")
 
 
-def _statements(picture: Picture, prefix: str) -> Iterator[str]:
+def _statements(picture: Picture, prefix: str, margin: str) -> Iterator[str]:
     members = picture.members()
     ids = {box: f"{prefix}{k}" for k, box in enumerate([*picture.boxes, *picture.groups])}
 
@@ -53,12 +53,12 @@ def _statements(picture: Picture, prefix: str) -> Iterator[str]:
                 rows = "".join(f"<tr><td>{row}</td></tr>" for row in (f"<b>{title or ' '}</b>", detail) if row)
                 yield f'{indent}{ids[box]} [label=<<table border="0" cellpadding="0">{rows}</table>>, {look}]'
 
-    yield from within(None, "  ")
+    yield from within(None, margin)
     for source, target, is_size in picture.links:
         label = _text(shorten(source.name if is_size else ": ".join(filter(None, (source.name, source.type))), 60))
-        yield f'  {ids[source]} -> {ids[target]} [label=" {label}"{", style=dashed" * is_size}]'
+        yield f'{margin}{ids[source]} -> {ids[target]} [label=" {label}"{", style=dashed" * is_size}]'
     for above, below in picture.guides():
-        yield f"  {ids[above]} -> {ids[below]} [style=invis]"
+        yield f"{margin}{ids[above]} -> {ids[below]} [style=invis]"
 
 
 def _hint(box: Box) -> str:
@@ -66,8 +66,14 @@ def _hint(box: Box) -> str:
 
 
 def as_dot(parts: list[Picture], caption: str = "") -> str:
-    """Parts stand side by side."""
-    lines = [line for k, part in enumerate(parts) for line in _statements(part, f"p{k}n" if k else "n")]
+    """Several parts stand side by side. `packmode` lays each out alone, which is far quicker than all at once."""
+    lines = [f'  packmode="array_it{len(parts)}"'] if len(parts) > 1 else []
+    for k, part in enumerate(parts, 1):
+        if len(parts) == 1:
+            lines += _statements(part, "n", "  ")
+        else:
+            lines += [f"  subgraph cluster_part{k} {{", f'    graph [label="part {k}", color="{PLAIN[1]}"]']
+            lines += [*_statements(part, f"p{k}n", "    "), "  }"]
     label = [f'  label="{_text(caption)}"'] if caption else []
     return "\n".join(["digraph graphlang {", STYLE, *lines, *label, "}", ""])
 
@@ -88,8 +94,9 @@ def _quiet() -> Iterator[None]:
 def render(dot: str, form: str) -> bytes:
     import pygraphviz
 
+    limit = "-Gsize=100,300" if form == "png" else ""  # inches; a larger image would take gigabytes to draw
     with _quiet():
-        drawn: bytes = pygraphviz.AGraph(string=dot).draw(format=form, prog="dot")
+        drawn: bytes = pygraphviz.AGraph(string=dot).draw(format=form, prog="dot", args=limit)
     return drawn
 
 

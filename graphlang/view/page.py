@@ -149,12 +149,15 @@ def as_html(graph: Graph, title: str, until: str = KERNELS) -> str:
     trace, data = Trace(), _Data()
     if until != SOURCE:
         run_passes(graph, None if until == KERNELS else until, trace)
-    printer = StepRecorder(graph, trace)
+    printer, texts = StepRecorder(graph, trace), {rule.name: rule.span.text for rule in graph.rules}
     content = {
         "signature": shorten(graph.signature, MAX_LINE),
         "stages": data.stages({SOURCE: graph} | trace.graphs, until == KERNELS),
         "steps": [data.step(printer, step) for step in trace.steps],
-        "unfired": [{"rule": name, "why": why, "span": data.span(span)} for name, (why, span) in trace.unfired.items()],
+        "unfired": [
+            {"rule": name, "text": texts[name], "why": why, "span": data.span(span)}
+            for name, (why, span) in trace.unfired.items()
+        ],
         "source": next((document for document, _ in data.sources.values()), None),
         "documents": data.documents,
         "layouts": data.layouts.all,

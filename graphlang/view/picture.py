@@ -85,19 +85,23 @@ class Picture:
         own = [box for box in self.boxes if box.original is None]
         first = {group: box for box in reversed(own) for group in box.groups}
         last = {group: box for box in own for group in box.groups}
-        # What a group reads stands above it.
+        # What a group reads stands above it, and a branch's test above its arms.
         pairs = [
             (source, first[group])
             for source, target, _ in self.links
             for group in target.groups
             if group not in source.groups and group.kind != "arm" and first[group] is not target
         ]
+        pairs += [(first[arm.group], first[arm]) for arm in first if arm.kind == "arm" and arm.group]
         # Kernels follow each other, and so do boxes with no links, such as checks on sizes.
-        linked = {box for link in self.links for box in link[:2]}
-        for boxes in self.members().values():
+        linked, members = {box for link in self.links for box in link[:2]}, self.members()
+        fed = {target for source, target, _ in self.links if source.group is target.group}
+        for boxes in members.values():
             pairs += pairwise(box for box in boxes if box not in linked and box not in first)
-            pairs += ((last[a], first[b]) for a, b in pairwise(box for box in boxes if box.kind == "kernel"))
-        return list(dict.fromkeys(pairs))
+            kernels = {box.excerpt.start: box for box in boxes if box.kind == "kernel" and box.excerpt}
+            for earlier, later in pairwise(kernels[line] for line in sorted(kernels)):
+                pairs += [(last[earlier], first.get(box, box)) for box in members[later] if box not in fed]
+        return [(above, below) for above, below in dict.fromkeys(pairs) if above is not below]
 
 
 def shorten(text: str, limit: int = MAX_LABEL) -> str:

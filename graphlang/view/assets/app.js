@@ -10,6 +10,12 @@ let matchAt = -1;
 
 const block = (heading, ...content) => html("section", {}, html("h3", {}, heading), content);
 const prose = (text) => text.split("`").map((piece, k) => (k % 2 ? html("code", {}, piece) : piece));
+const ruleText = (text) =>
+  html(
+    "div",
+    { class: "code rule" },
+    text.split("\n").map((line) => codeLine("", line)),
+  );
 const stageCanvas = (title, stage) => new Canvas(title, sizeOf(stage), stage.parts, pickBox);
 const titleOf = (stage) => ({ source: "Source", kernels: "Kernels" })[stage.name] ?? `After ${stage.name}`;
 
@@ -37,9 +43,7 @@ function stepView(step) {
     html("div", {}, html("dt", {}, string(name)), html("dd", {}, colour(string(value)))),
   );
   const diff = step.diff.map((text) => codeLine(text[0], text.slice(2), { "-": "removed", "+": "added" }[text[0]]));
-  const text = /^\s*rule \w+\(/m.test(step.text)
-    ? html("div", { class: "code rule" }, step.text.split("\n").map((line) => codeLine("", line)))
-    : html("p", {}, prose(step.text));
+  const text = /^\s*rule \w+\(/m.test(step.text) ? ruleText(step.text) : html("p", {}, prose(step.text));
   const canvas = new Canvas(`Step ${step.number}`, `of ${steps.length.toLocaleString("en")}`, [step.picture], pickBox);
   const key = ["removed", "added"].map((change) => html("span", { class: change }, change));
   canvas.element.firstChild.append(html("span", { class: "key" }, key));
@@ -47,7 +51,17 @@ function stepView(step) {
     canvases: [canvas],
     span: step.span,
     about: [
-      html("section", {}, html("h2", { id: "rule" }, step.rule, html("small", {}, `${step.yours ? "your rule · " : ""}pass ${step.pass}`)), step.text && text),
+      html(
+        "section",
+        {},
+        html(
+          "h2",
+          { id: "rule" },
+          step.rule,
+          html("small", {}, `${step.yours ? "your rule · " : ""}pass ${step.pass}`),
+        ),
+        step.text && text,
+      ),
       bindings.length > 0 && block(step.pattern ? "Bindings" : "Operands", html("dl", { id: "bindings" }, bindings)),
       html("section", { id: "diff" }, html("h3", {}, "Diff"), html("div", { class: "code" }, diff)),
     ],
@@ -59,7 +73,10 @@ function viewOf({ stage, step, unfired }) {
   if (stage) return { canvases: [stageCanvas(titleOf(stage), stage)], listing: documents[stage.listing] };
   if (!unfired) return overview();
   const heading = html("h2", { id: "rule" }, unfired.rule, html("small", {}, "never fired"));
-  const about = [html("section", {}, heading, html("p", { class: "why" }, prose(unfired.why)))];
+  const about = [
+    html("section", {}, heading, ruleText(unfired.text)),
+    block("Why not", html("p", { class: "why" }, prose(unfired.why))),
+  ];
   return { canvases: [stageCanvas("Source", stages[0])], span: unfired.span, about };
 }
 
@@ -92,18 +109,23 @@ function pick(boxes, excerpts, spans) {
 
 // What the same source became is selected in the other pane.
 function pickBox(box) {
-  if (!box) return pick([], [], [defaults.span].filter(Boolean));
-  const spans = (box.span ? [box] : (box.members ?? [])).map(({ span }) => span).filter(Boolean);
-  const same = (a, b) => ["document", "first", "from", "last", "to"].every((part) => a?.[part] === b[part]);
-  const others = canvases.filter((canvas) => !canvas.drawn.has(box)).map((canvas) => {
-    const twins = canvas.boxes.filter((other) => isOwn(other) && spans.some((span) => same(other.span, span)));
-    if (twins.length) canvas.reveal(twins.find((twin) => canvas.drawn.has(twin)) ?? twins[0]);
-    return twins;
-  });
-  pick([box, ...others.flat()], [box.excerpt].filter(Boolean), spans);
+  if (!box) {
+    const spans = [defaults.span].filter(Boolean);
+    return pick(list.current.unfired ? revealSpans(canvases[0], spans) : [], [], spans);
+  }
+  const spans = (box.span ? [box] : (box.members ?? [])).flatMap(({ span, elsewhere }) => (!elsewhere && span) || []);
+  const twins = canvases.flatMap((canvas) => (canvas.drawn.has(box) ? [] : revealSpans(canvas, spans)));
+  pick([box, ...twins], [box.excerpt].filter(Boolean), spans);
 }
 
-const isOwn = (box) => !box.members && !box.elsewhere;
+function revealSpans(canvas, spans) {
+  const same = (a, b) => ["first", "from", "last", "to", "document"].every((part) => a?.[part] === b[part]);
+  const found = canvas.boxes.filter(
+    (box) => !box.members && !box.elsewhere && box.kind !== "output" && spans.some((span) => same(box.span, span)),
+  );
+  if (found.length) canvas.reveal(found.find((box) => canvas.drawn.has(box)) ?? found[0]);
+  return found;
+}
 
 function pickLine(document, line) {
   const on = (box) => (covers(box.span, document, line) || covers(box.excerpt, document, line)) && !box.elsewhere;
@@ -115,14 +137,21 @@ function pickLine(document, line) {
     return found;
   });
   const here = { document, first: line, last: line };
-  if (document === source.document) pick(boxes, defaults.listing ? boxes.flatMap((box) => box.excerpt ?? []) : [], [here]);
+  if (document === source.document)
+    pick(boxes, defaults.listing ? boxes.flatMap((box) => box.excerpt ?? []) : [], [here]);
   else if (boxes.length === 1) pickBox(boxes[0]);
-  else pick(boxes, [here], boxes.flatMap((box) => box.span ?? []));
+  else
+    pick(
+      boxes,
+      [here],
+      boxes.flatMap((box) => box.span ?? []),
+    );
 }
 
 function search(jump = true) {
   const query = $("#search").value.trim().toLowerCase();
-  const has = (box) => !box.elsewhere && `${box.title} ${box.name}: ${box.type}\n${box.detail}`.toLowerCase().includes(query);
+  const has = (box) =>
+    !box.elsewhere && `${box.title} ${box.name}: ${box.type}\n${box.detail}`.toLowerCase().includes(query);
   matches = canvases.flatMap((canvas) => {
     const found = query ? canvas.boxes.filter(has) : [];
     canvas.mark("match", found);
@@ -175,7 +204,9 @@ $("#search").oninput = () => search();
 $("#filter").oninput = ({ target }) => list.filter(target.value);
 $("#theme").onclick = () => {
   const root = document.documentElement;
-  const isDark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  const isDark = root.dataset.theme
+    ? root.dataset.theme === "dark"
+    : matchMedia("(prefers-color-scheme: dark)").matches;
   root.dataset.theme = isDark ? "light" : "dark";
 };
 $("#divider").onpointerdown = ({ target, pointerId }) => {
@@ -185,5 +216,6 @@ $("#divider").onpointerdown = ({ target, pointerId }) => {
 };
 $("#signature").append(...colour(data.signature.replace(/^graph /, "")));
 $("#signature").title = data.signature;
+onresize = everyCanvas((canvas) => canvas.fit(false));
 onhashchange = show;
 show();

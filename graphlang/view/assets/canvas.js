@@ -1,7 +1,7 @@
 // A pane that draws one picture at a time, with panning and zooming.
 
 const CAPTION = 18; // the room under a box for its value's name and type, as in layout.py
-const READABLE = 0.66; // a picture opens no smaller than this, even if it then does not fit
+const READABLE = 0.6; // a picture opens at no smaller a scale, even if it then does not fit
 const MARGIN = 24;
 
 function drawBox(box) {
@@ -43,18 +43,13 @@ function drawLink({ source, target, curve, dashed }) {
   );
 }
 
-function partName(picture, k) {
-  const spans = picture.boxes.filter((box) => box.span && box.type && !box.elsewhere).map((box) => box.span.first + 1);
-  return `Part ${k + 1}` + (spans.length ? `, to line ${Math.max(...spans)}` : "");
-}
-
 class Canvas {
   // `onpick` is given the box that was clicked, or nothing for the background.
   constructor(title, note, parts, onpick) {
     Object.assign(this, { parts: parts.map(readPicture), onpick, marks: {} });
     this.scene = svg("g", { class: "scene" });
     this.frame = svg("svg", { class: "picture", role: "img", "aria-label": title }, this.scene);
-    const options = this.parts.map((part, k) => html("option", {}, partName(part, k)));
+    const options = this.parts.map((_, k) => html("option", {}, `Part ${k + 1} of ${parts.length}`));
     const onchange = () => this.open(this.chooser.selectedIndex);
     this.chooser = html("select", { "aria-label": "Part of the graph", onchange }, options);
     const button = (label, text, onclick) => html("button", { title: label, "aria-label": label, onclick }, text);
@@ -88,7 +83,7 @@ class Canvas {
     for (const [item, element] of this.drawn) element.item = item;
     this.scene.replaceChildren(...this.drawn.values());
     for (const [name, boxes] of Object.entries(this.marks)) this.mark(name, boxes);
-    this.fit(READABLE);
+    this.fit(false);
   }
 
   // Gives the class `name` to these boxes and their links, and to no others.
@@ -112,11 +107,12 @@ class Canvas {
     this.scene.setAttribute("transform", `translate(${x} ${y}) scale(${scale})`);
   }
 
-  fit(least = 0.01) {
+  fit(isWhole = true) {
     const { width, height } = this.frame.getBoundingClientRect();
     const { picture } = this;
     const across = (width - 2 * MARGIN) / picture.width;
-    const scale = Math.max(least, Math.min(1.25, across, (height - 2 * MARGIN) / picture.height));
+    const whole = Math.max(0.01, Math.min(1.25, across, (height - 2 * MARGIN) / picture.height));
+    const scale = isWhole || whole >= READABLE ? whole : Math.max(READABLE, Math.min(0.9, across));
     // What is too large starts at the top, and is centred on the boxes that are then in view.
     const seen = picture.boxes.filter((box) => !box.members && box.y * scale < height);
     const middle = seen.reduce((sum, box) => sum + box.x + box.width / 2, 0) / seen.length;

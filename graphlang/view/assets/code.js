@@ -73,7 +73,11 @@ class CodePanel {
       return number > 0 ? [html("button", { class: "more", onclick }, `${count(number, "more line")}`)] : [];
     };
     this.heading.textContent = name;
-    this.body.replaceChildren(...more(this.start, this.start), ...this.rows, ...more(lines.length - this.stop, this.stop));
+    this.body.replaceChildren(
+      ...more(this.start, this.start),
+      ...this.rows,
+      ...more(lines.length - this.stop, this.stop),
+    );
     this.body.scrollTop = 0;
   }
 

@@ -39,7 +39,11 @@ function readPicture(picture) {
     box.group = boxes[box.group];
     for (let group = box.group; group; group = group.group) (group.members ??= []).push(box);
   }
-  const links = layout.links.map(([source, target, ...curve]) => ({ source: boxes[source], target: boxes[target], curve }));
+  const links = layout.links.map(([source, target, ...curve]) => ({
+    source: boxes[source],
+    target: boxes[target],
+    curve,
+  }));
   for (const k of picture.dashed) links[k].dashed = true;
   return (picture.read = { width: layout.size[0], height: layout.size[1], boxes, links });
 }

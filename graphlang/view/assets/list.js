@@ -20,13 +20,19 @@ function row({ id, stage, step, unfired }) {
   if (stage) return link("stage", label(stage.name), html("small", {}, stage.same ? "no change" : sizeOf(stage)));
   if (unfired) return link("unfired", html("i", {}, "∅"), label(unfired.rule));
   if (!step) return link("overview", label("Overview"));
-  return link(step.yours ? "step yours" : "step", html("i", {}, `${step.number}`), label(step.rule, html("em", {}, ` ${step.op}`)));
+  return link(
+    step.yours ? "step yours" : "step",
+    html("i", {}, `${step.number}`),
+    label(step.rule, html("em", {}, ` ${step.op}`)),
+  );
 }
 
 // Consecutive items with the same key.
 function runs(items, key) {
   const found = [];
-  items.forEach((item, k) => (k && key(item, k) === key(items[k - 1], k - 1) ? found.at(-1).push(item) : found.push([item])));
+  items.forEach((item, k) =>
+    k && key(item, k) === key(items[k - 1], k - 1) ? found.at(-1).push(item) : found.push([item]),
+  );
   return found;
 }
 
@@ -86,6 +92,8 @@ class StepList {
     const kept = new Set(this.entries);
     const isStage = (entry) => !entry.step && !entry.unfired;
     const ahead = direction > 0 ? entries.slice(here + 1) : entries.slice(0, here).reverse();
-    return ahead.find((entry) => (stagesOnly ? isStage(entry) : kept.has(entry) && !(this.isFiltered && isStage(entry))));
+    return ahead.find((entry) =>
+      stagesOnly ? isStage(entry) : kept.has(entry) && !(this.isFiltered && isStage(entry)),
+    );
   }
 }
