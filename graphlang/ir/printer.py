@@ -39,8 +39,8 @@ def _header(graph: Graph, spelling: Mapping[str, str], with_outputs: bool) -> st
 
 def spellings(names: list[str]) -> dict[str, str]:
     """Valid, distinct names for an imported model's. Those that are valid already stay."""
-    taken = {name for name in names if identifier(name) == name}
-    return {name: name if identifier(name) == name else distinct(identifier(name), taken) for name in names}
+    once, taken = dict.fromkeys(names), {name for name in names if identifier(name) == name}
+    return {name: name if identifier(name) == name else distinct(identifier(name), taken) for name in once}
 
 
 def literal(value: Any) -> str:

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 
-from graphlang.dims import Cond, Dim, Substitution, equal, every, some
+from graphlang.dims import FALSE, Cond, Dim, Substitution, equal, every, some
 from graphlang.ir.builder import Builder
 from graphlang.ir.node import Node
 from graphlang.ops.checks import require
@@ -81,3 +81,10 @@ def stretched(b: Builder, x: Node, shape: Sequence[Dim]) -> Node:
 def broadcast(b: Builder, *nodes: Node) -> tuple[Node, ...]:
     shape = common_shape(b, [node.dims for node in nodes])
     return tuple(stretched(b, node, shape) for node in nodes)
+
+
+def onto(b: Builder, y: Node, x: Node) -> Node:
+    """y, ready to meet x where only y may stretch."""
+    fits = every(equal(own, 1) | equal(own, size) for own, size in zip(reversed(y.dims), reversed(x.dims)))
+    need(b, fits if y.rank <= x.rank else FALSE, f"cannot broadcast {y.type} to {show(x.dims)}")
+    return stretched(b, y, x.dims)

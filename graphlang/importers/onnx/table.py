@@ -17,7 +17,7 @@ from onnx.defs import OpSchema
 
 from graphlang.frontend.expressions import Function
 from graphlang.frontend.module import Helper, parse_items
-from graphlang.importers.onnx.broadcasting import broadcast
+from graphlang.importers.onnx.broadcasting import broadcast, onto
 from graphlang.importers.onnx.tensors import dtype_of
 from graphlang.ir.builder import Builder
 from graphlang.ir.node import Node
@@ -27,6 +27,7 @@ from graphlang.ops.table import F, Value
 from graphlang_grammar import Source
 
 OLDEST = 7  # before it, broadcasting was by attributes
+WRITTEN_SINCE = {"OneHot": 11}  # the graphs in ops.graph whose op meant something else before
 
 
 class Entry(NamedTuple):
@@ -57,7 +58,13 @@ def _axes_from(b: Builder, x: Node, axis: int) -> list[int]:
 
 
 # What `ops.graph` may call beside our ops.
-EXTRAS: dict[str, Function] = {"broadcast": broadcast, "dtype_of": dtype_of, "known": _known, "axes_from": _axes_from}
+EXTRAS: dict[str, Function] = {
+    "broadcast": broadcast,
+    "onto": onto,
+    "dtype_of": dtype_of,
+    "known": _known,
+    "axes_from": _axes_from,
+}
 
 
 @functools.cache
@@ -67,7 +74,7 @@ def _written() -> dict[str, list[Entry]]:
     functions = ChainMap(graphs, dict[str, Function](OPS))
     helpers = [Helper(syntax, functions, pinned=True) for syntax in parse_items(Source("ops.graph", text))]
     graphs.update({helper.name: helper for helper in helpers})
-    return {helper.name: [Entry(helper, [written.items[0] for written in helper.written])] for helper in helpers}
+    return {h.name: [Entry(h, [w.items[0] for w in h.written], WRITTEN_SINCE.get(h.name, OLDEST))] for h in helpers}
 
 
 def lookup(schema: OpSchema) -> Entry | None:
