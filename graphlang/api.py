@@ -122,12 +122,13 @@ def compile(
         if both := fixed.keys() & set(donate):
             raise InputError(f"input '{both.pop()}' is a constant, and cannot be donated")
         sizes = _fixed_sizes(graph, fixed, dims or {})
-        key, weights = cache_key(graph.origin, device, donate, sizes), _weights(graph)
+        key, weights = cache_key(graph.origin, device, donate, sizes, list(fixed)), _weights(graph)
         artifact = cache.get(key)
         if artifact is None or any(weights[stored].layout != layout for stored, layout in artifact.layouts):
-            cache.put(key, artifact := _build(graph, device, donate, sizes))
+            cache.put(key, artifact := _build(graph, device, donate, sizes, list(fixed)))
         own = [weights.get(value, value) if isinstance(value, Weights) else value for value in artifact.constants]
-        return Compiled(artifact._replace(constants=own), donate, fixed)
+        first = [target.place(fixed[name], spec.dtype.numpy) for name, spec in specs.items() if name in fixed]
+        return Compiled(artifact._replace(constants=first + own), donate)
 
 
 @contextmanager
@@ -177,21 +178,28 @@ def _fixed_sizes(graph: Graph, fixed: Mapping[str, Any], dims: Mapping[str, int]
     return sizes
 
 
-def lower(graph: Graph, donate: Sequence[str] = (), sizes: Mapping[str, int] | None = None) -> Fused:
+def lower(
+    graph: Graph,
+    donate: Sequence[str] = (),
+    sizes: Mapping[str, int] | None = None,
+    fixed: Sequence[str] = (),
+    device: str = "cpu",
+) -> Fused:
     """The graph's kernels and host code."""
     from graphlang.dims import dim
     from graphlang.fuse.program import fuse
     from graphlang.rewriting.passes import run_passes
 
     low = run_passes(graph, sizes={graph.symbols[name]: dim(value) for name, value in (sizes or {}).items()})
-    return fuse(low, [position for position, node in enumerate(graph.inputs) if node.name in donate])
+    return fuse(low, set(donate), fixed, device)
 
 
-def _build(graph: Graph, device: str, donate: Sequence[str], sizes: Mapping[str, int]) -> Artifact:
+def _build(
+    graph: Graph, device: str, donate: Sequence[str], sizes: Mapping[str, int], fixed: Sequence[str]
+) -> Artifact:
     from graphlang.compiled import Artifact
 
-    program, failures, constants, _ = lower(graph, donate, sizes)
+    program, failures, constants, _ = lower(graph, donate, sizes, fixed, device)
     layouts: list[tuple[Weights, object]] = [(weights, weights.layout) for weights in _weights(graph)]
-    return Artifact(
-        device, find(device).build(program), input_specs(graph), graph.output_names, failures, constants, layouts
-    )
+    inputs = [spec for spec in input_specs(graph) if spec.name not in fixed]
+    return Artifact(device, find(device).build(program), inputs, graph.output_names, failures, constants, layouts)

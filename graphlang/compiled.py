@@ -34,10 +34,14 @@ class Artifact(NamedTuple):
 
 
 def cache_key(
-    origin: tuple[object, ...], device: str, donate: Sequence[str] = (), dims: Mapping[str, int] | None = None
+    origin: tuple[object, ...],
+    device: str,
+    donate: Sequence[str] = (),
+    dims: Mapping[str, int] | None = None,
+    fixed: Sequence[str] = (),
 ) -> str:
     versions = cache.fingerprint("graphlang"), cache.fingerprint("graphlang_grammar"), find(device).identity()
-    return cache.key(versions, origin, sorted(donate), sorted((dims or {}).items()))
+    return cache.key(versions, origin, sorted(donate), sorted((dims or {}).items()), sorted(fixed))
 
 
 def _fail(failures: list[Failure], number: int, *values: int) -> NoReturn:
@@ -47,18 +51,12 @@ def _fail(failures: list[Failure], number: int, *values: int) -> NoReturn:
 class Compiled:
     """Call it with the graph's inputs, in order or by name. Gives an array, or a tuple of several."""
 
-    def __init__(
-        self, artifact: Artifact, donate: Sequence[str] = (), fixed: Mapping[str, Array] | None = None
-    ) -> None:
+    def __init__(self, artifact: Artifact, donate: Sequence[str] = ()) -> None:
         self._artifact, self._donate, self._device = artifact, list(donate), find(artifact.device)
-        self._fixed = {
-            spec.name: self._place(fixed[spec.name], spec) for spec in artifact.inputs if fixed and spec.name in fixed
-        }
-        self.inputs = [spec for spec in artifact.inputs if spec.name not in self._fixed]
-        self.output_names = artifact.output_names
+        self.inputs, self.output_names = artifact.inputs, artifact.output_names
         constants = [self._device.place(array, (from_numpy(array.dtype) or BOOL).numpy) for array in self._constants()]
         self._run = self._device.load(artifact.executable, constants, functools.partial(_fail, artifact.failures))
-        self._direct = artifact.device == "cpu" and not self._donate and not self._fixed
+        self._direct = artifact.device == "cpu" and not self._donate
 
     def _constants(self) -> list[Array]:
         return [value.array if isinstance(value, Weights) else value for value in self._artifact.constants]
@@ -67,7 +65,7 @@ class Compiled:
         return self._device.place(array, spec.dtype.numpy)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Compiled, (self._artifact._replace(constants=self._constants()), self._donate, self._fixed)
+        return Compiled, (self._artifact._replace(constants=self._constants()), self._donate)
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         if self._direct and not named and (result := self._run(*args)) is not NotImplemented:
@@ -79,7 +77,7 @@ class Compiled:
 
     def _convert_and_run(self, given: list[Array]) -> Any:
         """The outputs are NumPy arrays, unless an input was on the device."""
-        arrays = {spec.name: self._place(array, spec) for spec, array in zip(self.inputs, given)} | self._fixed
+        arrays = {spec.name: self._place(array, spec) for spec, array in zip(self.inputs, given)}
         for name in self._donate:
             array = arrays[name]
             others = [other for key, other in arrays.items() if key != name and type(other) is type(array)]
@@ -87,7 +85,7 @@ class Compiled:
                 np.may_share_memory(array, other) for other in others
             ):
                 arrays[name] = array.copy()
-        results = self._run(*(arrays[spec.name] for spec in self._artifact.inputs))
+        results = self._run(*arrays.values())
         if not all(isinstance(array, np.ndarray) for array in given):
             return results
         return tuple(map(self._device.fetch, results)) if isinstance(results, tuple) else self._device.fetch(results)

@@ -53,7 +53,7 @@ def test_what_would_be_computed_for_every_row_is_stored():
 
 def test_a_matrix_product_reads_slices_and_transpositions_where_they_are():
     source = main("x: f32[L, N, D], i: i64", "return x[i, 1:] @ x[0, ::-1].T")
-    assert count(source, p.Kernel) == 0
+    assert count(source, p.Kernel) == 1
     x = np.arange(60, dtype="f4").reshape(3, 4, 5)
     Engines(source).check(x, -1, want=x[-1, 1:] @ x[0, ::-1].T)
 

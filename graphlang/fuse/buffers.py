@@ -10,10 +10,11 @@ from graphlang.errors import Failure, verbatim
 from graphlang.fuse.sites import Index, Nest, Site, StoreFirst
 from graphlang.fuse.tensors import Scope, Tensor
 from graphlang.ir.node import OUT_OF_MEMORY, Node
-from graphlang.ops.movement import copy, flatten, reshape
+from graphlang.ops.movement import copy, flatten, reshape, transpose
 from graphlang_runtime import program as p
 from graphlang_runtime.expr import Expr, load, substitute, var, walk
 from graphlang_runtime.loops import always_computed
+from graphlang_runtime.products import find_product
 
 T = TypeVar("T")
 
@@ -58,7 +59,10 @@ class Buffers:
             except StoreFirst as request:
                 if request.tensor is result:
                     raise
-                self.store(request.tensor)
+                if request.product:
+                    self.kernel(request.tensor, request.tensor.scope)  # this may store a part of it instead
+                if not request.product or (request.product.is_lazy and request.product in request.tensor.closure()):
+                    self.store(request.tensor)
 
     def size(self, value: Dim | Cond, scope: Scope | None = None) -> Expr:
         return Nest(scope or self.scope).root.expr(value)
@@ -81,6 +85,11 @@ class Buffers:
                 return None
             return p.View(self.array(tensor, element.args[0]), root.expr(offset), tuple(map(root.expr, strides)))
 
+        source = tensor
+        while source.is_lazy and source.node.op in (reshape, transpose, copy):
+            source = source.inputs[0]
+        if source.cost:
+            self.store(source)
         direct = self.fused(self.scope, build, tensor) if tensor.is_lazy and not tensor.cost else None
         if direct is None:
             strides = [self.size(product(tensor.dims[axis + 1 :])) for axis in range(len(tensor.dims))]
@@ -108,9 +117,11 @@ class Buffers:
             loops, (position, value) = root.nest.merge(loops, [position, value])
             lines = sorted({t.node.span.line for t in (*root.nest.copies, tensor) if t.node.span})
             counters, extents = (root.nest.symbols[s] for s, _ in loops), (root.expr(extent) for _, extent in loops)
-            return p.Kernel(
-                tuple(counters), tuple(extents), p.Store(NOWHERE, position, value), tuple(f"line {n}" for n in lines)
-            )
+            store = p.Store(NOWHERE, position, value)
+            kernel = p.Kernel(tuple(counters), tuple(extents), store, tuple(f"line {n}" for n in lines))
+            if root.nest.product and not find_product(kernel):
+                raise root.nest.store_product(root.nest.product)
+            return kernel
 
         return self.fused(scope, build, tensor, on_trial)
 

@@ -45,6 +45,11 @@ def lazy(node: Node, scope: Scope, tensors: Mapping[Node, Tensor], size: Callabl
     return tensor
 
 
+def is_elemental(node: Node) -> bool:
+    """Whether each element can be computed on its own, as fast as any other way."""
+    return isinstance(node.op, Definition) and node.op.element_at is not None and not node.op.is_step
+
+
 def find_slabs(loop: Node, facts: Facts) -> list[Slab] | None:
     """A Slab for each carried value if the loop is a map."""
     if loop.op is not FOR or len(loop.regions[0].nodes) > MAX_BODY:
@@ -54,7 +59,7 @@ def find_slabs(loop: Node, facts: Facts) -> list[Slab] | None:
     uses = Counter([*(arg for node in body.nodes for arg in node.args), *body.yields])
     local = {counter, *(symbol for node in body.nodes for symbol, _ in node.binds)}
     for node in body.nodes:
-        has_element = getattr(node.op, "element_at", None) or node.op in (constant, load)
+        has_element = is_elemental(node) or node.op in (constant, load)
         if not (has_element or node.op.is_check or (node.op is dynamic_update_slice and node in body.yields)):
             return None
     facts = facts.assume(body.assumes & every(node.lesson for node in body.nodes))

@@ -1,7 +1,7 @@
 """Walks a lowered graph and writes its Program."""
 
-from collections import ChainMap
-from collections.abc import Iterator, Sequence
+from collections import ChainMap, Counter
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from graphlang.ir.graph import Graph
 from graphlang.ir.node import FOR, IF, OVERFLOW, WHILE, Node, Region, Requirement, map_leaves
 from graphlang.ir.prune import carrying, prune
 from graphlang.ops import checks
+from graphlang.ops.linear import matmul
 from graphlang.ops.movement import copy, flatten, put, reshape, unflatten
 from graphlang.ops.sizes import as_i64
 from graphlang.ops.slicing import clamp_starts, dynamic_update_slice
@@ -23,6 +24,7 @@ from graphlang.ops.table import Definition
 from graphlang.ops.values import constant
 from graphlang.ops.weights import load as load_weights
 from graphlang_runtime import program as p
+from graphlang_runtime.device import find
 from graphlang_runtime.dtypes import I64
 from graphlang_runtime.expr import Expr, const, load, var, when
 
@@ -38,8 +40,9 @@ class Fused(NamedTuple):
     work: list[Work]
 
 
-def fuse(graph: Graph, donated: Sequence[int] = ()) -> Fused:
-    return _Writer(graph).program(graph, list(donated))
+def fuse(graph: Graph, donated: Collection[str] = (), fixed: Collection[str] = (), device: str = "cpu") -> Fused:
+    """The inputs named in `fixed` become the first of the program's constants, and are not among `Fused.constants`."""
+    return _Writer(graph, find(device).FUSED_STEPS).program(graph, donated, fixed)
 
 
 def _shared(region: Region) -> set[Node]:
@@ -47,29 +50,30 @@ def _shared(region: Region) -> set[Node]:
     kernels: dict[Node, set[Node]] = {node: {node} for node in region.yields}
     for node in reversed(region.nodes):
         own = kernels.get(node, set())
-        fuses = len(own) == 1 and getattr(node.op, "element_at", None) and any(extent != 1 for extent in node.dims)
+        fuses = len(own) == 1 and maps.is_elemental(node) and any(extent != 1 for extent in node.dims)
         for used in node.inputs:
             kernels.setdefault(used, set()).update(own if fuses else {node})
     return {node for node, users in kernels.items() if len(users) > 1}
 
 
 class _Writer(Buffers):
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, fused_steps: Collection[str]) -> None:
         super().__init__(Scope(graph.body, None, Facts(), ChainMap(), ChainMap(), ChainMap()))
-        self.top = self.scope
+        self.top, self.fused_steps = self.scope, fused_steps
         self.tensors: dict[Node, Tensor] = {}
         self.constants: list[tuple[p.Array, Any]] = []
 
-    def program(self, graph: Graph, donated: list[int]) -> Fused:
+    def program(self, graph: Graph, donated: Collection[str], fixed: Collection[str]) -> Fused:
         scope, entry, inputs = self.scope, graph.entry, []
-        for position, (node, measured) in enumerate(zip(graph.inputs, entry.measured)):
+        ordered = sorted(zip(graph.inputs, entry.measured), key=lambda pair: pair[0].name in fixed)
+        for node, measured in ordered:
             array = p.Array(
                 var(str(node.name)), node.dtype, tuple(var(f"{node.name}_dim{k}") for k in range(node.rank))
             )
             scope.variables.update(zip(measured, array.shape))
             inputs.append(array)
             self.tensors[node] = Tensor(node, node.dims, scope, buffer=array.buffer)
-            if position in donated:
+            if node.name in donated:
                 self.homes[array.buffer] = scope
             if not node.rank:
                 value = self.variable(f"{node.name}_value", load(node.dtype, array.buffer))
@@ -85,7 +89,8 @@ class _Writer(Buffers):
         outputs = [self.array(t, self.own(t, results[k + 1 :])) for k, t in enumerate(results)]
         inputs += [array for array, _ in self.constants]
         body = _with_releases(scope.block, set(self.homes) - {array.buffer for array in outputs})
-        program = p.Program(inputs, len(self.constants), donated, body, outputs)
+        writable = [position for position, (node, _) in enumerate(ordered) if node.name in donated]
+        program = p.Program(inputs, len(fixed) + len(self.constants), writable, body, outputs)
         return Fused(program, self.failures, [value for _, value in self.constants], self.work)
 
     @contextmanager
@@ -97,6 +102,7 @@ class _Writer(Buffers):
 
     def region(self, region: Region) -> list[Tensor]:
         scope, shared = self.scope, _shared(region)
+        users = Counter([*(used for node in region.nodes for used in node.inputs), *region.yields])
         scope.pending = {
             node: self.tensors[node] for node in (*region.captures, *region.parameters) if node in region.last_use
         }
@@ -113,6 +119,7 @@ class _Writer(Buffers):
             scope.pending.update((value, self.tensors[value]) for value in made)
             for value in made:
                 tensor = self.tensors[value]
+                tensor.users = users[value]
                 too_long = sum(t.own_size for t in tensor.closure() if t.is_lazy) > MAX_FUSED
                 if tensor.is_lazy and (too_long or (value in shared and tensor.cost >= WORTH_STORING)):
                     self.store(tensor, [])
@@ -159,6 +166,9 @@ class _Writer(Buffers):
             self.constant(node)
         elif op is dynamic_update_slice:
             self.write_window(node, operands["x"], operands["update"], operands["starts"], [])
+        elif op is matmul and op.name in self.fused_steps and node.dtype.kind == "f":
+            self.view(operands["x"])  # it is read again for each panel of columns
+            self.tensors[node] = maps.lazy(node, self.scope, self.tensors)
         elif isinstance(op, Definition) and op.is_step:
             self.step(node, operands)
         elif op in (reshape, copy) and operands["x"].buffer and operands["x"].value is None:

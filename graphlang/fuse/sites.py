@@ -13,6 +13,7 @@ from typing import Any
 from graphlang.dims import I64_MAX, I64_MIN, MAX_DIM, TRUE, ZERO, Atom, Cond, Dim, Facts, Symbol, dim
 from graphlang.fuse.sizes import Overflow, Sizes
 from graphlang.fuse.tensors import Scope, Tensor
+from graphlang.ops.linear import matmul
 from graphlang.ops.movement import flatten, reshape
 from graphlang.ops.reductions import REDUCTION_COST
 from graphlang_runtime.dtypes import I64
@@ -25,8 +26,10 @@ Index = tuple[Dim, ...]
 
 
 class StoreFirst(Exception):
-    def __init__(self, tensor: Tensor) -> None:
-        self.tensor = tensor
+    """With a `product`, the tensor is wanted only if that can be computed in its kernel."""
+
+    def __init__(self, tensor: Tensor, product: Tensor | None = None) -> None:
+        self.tensor, self.product = tensor, product
 
 
 class Nest:
@@ -40,7 +43,19 @@ class Nest:
         self.copies: Counter[Tensor] = Counter()
         self.on_trial = False  # the result is a map, and is built only to see whether its body fuses
         self.reading: set[Expr] | None = None  # what the index of the element being built depends on
+        self.path: list[Tensor] = []  # the lazy tensors being read, each by the one before it
+        self.product: list[Tensor] = []  # the path to the kernel's matrix product
         self.root = Site(self, None, TRUE)
+
+    def store_product(self, path: list[Tensor]) -> StoreFirst:
+        """Asks for the last on the path, a matrix product, to be stored with as much as can follow it elementwise."""
+        product = best = path[-1]
+        for tensor in reversed(path[:-1]):
+            if tensor is self.result or tensor.own_cost >= REDUCTION_COST or tensor.scope is not product.scope:
+                break
+            computes = tensor.own_cost or tensor.own_size > 1
+            best = tensor if computes and not tensor.owner and tensor.holds_all_uses_of(product) else best
+        return StoreFirst(best, None if best is product else product)
 
     def variables_of(self, dims: Sequence[Dim]) -> set[Expr]:
         exprs = [self.symbols.get(s) or self.scope.variables[s] for size in dims for s in size.symbols]
@@ -161,13 +176,25 @@ class Site:
                 site = site.parent
             if tensor.owner:
                 uses |= self.nest.variables_of([outer.position for outer in self.chain()])
+            self.nest.path.append(tensor)
+            if tensor.node.op is matmul and tensor is not self.nest.result:
+                self.admit_product(tensor)
             self.weigh(tensor, uses)
             self.nest.reading = uses
             assert tensor.element
             site.elements[tensor, index] = element = tensor.element(site, index)
+            self.nest.path.pop()
             if self.divides_for_each(tensor, element):
                 raise StoreFirst(tensor)
         return self.elements[tensor, index]
+
+    def admit_product(self, tensor: Tensor) -> None:
+        """A product is fast only as a kernel's one reduction, and is worth computing only once."""
+        nest, result = self.nest, self.nest.result
+        alone = result and not nest.product and tensor.scope is nest.scope and result.holds_all_uses_of(tensor)
+        if not alone or nest.on_trial or any(site.kind in ("reduce", "guard") and site.parent for site in self.chain()):
+            raise nest.store_product(nest.path)
+        nest.product = list(nest.path)
 
     def weigh(self, tensor: Tensor, uses: set[Expr]) -> None:
         nest = self.nest

@@ -51,6 +51,7 @@ class Tensor:
     buffer: Expr | None = None
     value: Expr | None = None
     owner: Tensor | None = None
+    users: int = 0  # the nodes that take it, and the region if it is yielded
 
     @property
     def dtype(self) -> DType:
@@ -78,6 +79,12 @@ class Tensor:
     @property
     def cost(self) -> int:
         return sum(tensor.own_cost for tensor in self.closure() if tensor.is_lazy)
+
+    def holds_all_uses_of(self, source: Tensor) -> bool:
+        """Whether nothing else needs `source`, or what is computed from it on the way here."""
+        lazy = [tensor for tensor in self.closure() if tensor.is_lazy]
+        between = (tensor for tensor in lazy[1:] if source in tensor.closure())
+        return all(sum(tensor in user.inputs for user in lazy) >= tensor.users for tensor in between)
 
     def reads(self, buffer: Expr, skip: Iterable[Tensor] = ()) -> bool:
         return any(tensor.buffer is buffer for tensor in self.closure(skip))

@@ -13,9 +13,10 @@ from graphlang.ops import elementwise as each
 from graphlang.ops.gathers import index
 from graphlang.ops.movement import assigned, broadcast, expand_dims, iota, reshape, squeeze, transpose, with_dim, zeros
 from graphlang.ops.ordering import step
-from graphlang.ops.reductions import sum_
-from graphlang.ops.table import Array, Value, composite, primitive
+from graphlang.ops.reductions import REDUCTION_COST, sum_
+from graphlang.ops.table import Array, Index, Site, Tensor, Value, composite, primitive
 from graphlang.ops.values import astype, describe, round_like, unify, widen
+from graphlang_runtime.expr import Expr, const
 
 
 @primitive
@@ -41,7 +42,7 @@ def _sum_of_products(b: Builder, x: Node, y: Node, axis: int) -> Node:
 
 @primitive
 def matmul(b: Builder, x: Node, y: Node) -> Node:
-    """Products of float matrices go to the device's library. Others are sums of products, which fuse."""
+    """Only a product of float matrices stays one node. Others are sums of products."""
     problem = f"cannot multiply the matrices {x.type} and {y.type}"
     if not x.rank or not y.rank:
         raise b.error(f"{problem}: a scalar has no rows")
@@ -67,7 +68,18 @@ def _with_dims(b: Builder, x: Node, leading: tuple[Dim, ...], problem: str) -> N
 
 
 matmul.infix = "@"
+matmul.cost = REDUCTION_COST
 step(matmul, lambda x, y: np.matmul(x, y))
+
+
+@matmul.element
+def _(site: Site, out: Tensor, index: Index, x: Tensor, y: Tensor) -> Expr:
+    *batch, i, j = index
+
+    def item(inner: Site, k: Index) -> Expr:
+        return inner.read(x, [*batch, i, *k][-len(x.dims) :]) * inner.read(y, [*batch, *k, j][-len(y.dims) :])
+
+    return site.reduce(x.dims[-1:], item, const(0, out.dtype), Expr.__add__)
 
 
 @composite

@@ -8,6 +8,7 @@ from graphlang.errors import GraphError, suggest
 from graphlang.ir.graph import Graph
 from graphlang.ir.node import Node
 from graphlang.rewriting import lowerings, simplify
+from graphlang.rewriting.attention import softmax_over_a_band
 from graphlang.rewriting.driver import Rewriter, Rule, Trace
 from graphlang.rewriting.pattern import Pattern
 from graphlang.rewriting.written import Declined, as_rule, built_in
@@ -36,7 +37,7 @@ PASSES: dict[str, Callable[[list[Rule], list[Rule]], list[Rule]]] = {
     # Alone at first, so that they see the graph as it was written.
     "rules": lambda users, algebra: users,
     # While library ops, gathers and bands are still one node each.
-    "algebra": lambda users, algebra: [*users, simplify.identity, *algebra],
+    "algebra": lambda users, algebra: [*users, simplify.identity, *algebra, softmax_over_a_band],
     "expand": lambda users, algebra: [simplify.expand, *FOLDING],
     # After folding, which may make a gather's indices or a slice's bounds constant.
     "lower": lambda users, algebra: [*LOWERINGS, simplify.identity],
@@ -62,7 +63,8 @@ def run_passes(
     """`sizes` fixes some of the graph's symbols."""
     if until is not None and until not in PASSES:
         raise GraphError(f"there is no pass '{until}'{suggest(until, PASSES)} (the passes are {', '.join(PASSES)})")
-    nearest = {pattern: (Declined(0, "no match"), pattern.span) for pattern in graph.rules}
+    absent = Declined(-1, "no match: its outermost op does not come up")
+    nearest = {pattern: (absent, pattern.span) for pattern in graph.rules}
 
     def declined(pattern: Pattern, why: Declined, node: Node) -> None:
         if why.progress > nearest[pattern][0].progress:

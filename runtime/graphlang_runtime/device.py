@@ -18,6 +18,8 @@ class DeviceError(Exception):
 
 
 class Device(Protocol):
+    FUSED_STEPS: frozenset[str]  # the library steps that it would rather have as kernels
+
     def identity(self) -> str:
         """Everything about the machine that compiled code depends on. Raises DeviceError if it cannot run any."""
 

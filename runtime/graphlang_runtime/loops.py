@@ -5,7 +5,7 @@ from functools import reduce
 from typing import Literal
 
 from graphlang_runtime.dtypes import I64
-from graphlang_runtime.expr import Expr, const, load, substitute, var, walk
+from graphlang_runtime.expr import Expr, binary, const, load, substitute, var, walk
 from graphlang_runtime.program import Kernel, Store
 
 NEAR_STRIDE = 4  # up to here, neighbouring points share their cache lines
@@ -40,6 +40,16 @@ def strides(roots: Sequence[Expr], counter: Expr) -> dict[Expr, Stride]:
             a, b = steps
             found[e] = (a + b if e.op == "add" else a - b) if isinstance(a, int) and isinstance(b, int) else "even"
     return found
+
+
+def step_along(e: Expr, counter: Expr) -> Expr:
+    """For a load whose index is not irregular, how far the index moves from one point to the next."""
+    steps = {counter: const(1)}
+    for part in dependents([e.args[1]], counter):
+        if part is not counter:
+            (a, b), (x, y) = part.args, (steps.get(arg, const(0)) for arg in part.args)
+            steps[part] = x * b + a * y if part.op == "mul" else binary(part.op, x, y)
+    return steps.get(e.args[1], const(0))
 
 
 def is_near(stride: Stride) -> bool:

@@ -96,6 +96,7 @@ class Kernel(Statement):
     origins: tuple[str, ...] = ()
     starts: tuple[Expr, ...] = ()  # set by a device that runs only the part of the box from here up to `extents`
     streams: Expr | None = None  # set by a device: whether to write past its cache
+    in_registers: bool = False  # set by a device: a small, fixed box of two loops, to be done all at once
 
 
 @dataclass

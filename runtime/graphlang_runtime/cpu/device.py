@@ -11,6 +11,7 @@ import numpy as np
 
 from graphlang_runtime import steps
 from graphlang_runtime.cpu import machine, support
+from graphlang_runtime.cpu.packing import Packing
 from graphlang_runtime.device import Array
 from graphlang_runtime.dtypes import DType
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 METH_FASTCALL = 0x80
 
 identity = machine.identity
+FUSED_STEPS = frozenset(["matmul"])
 
 
 class _MethodDefinition(ctypes.Structure):
@@ -33,7 +35,7 @@ _new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_ob
 
 def builtin(code: bytes, entry: str, bound: Sequence[Any]) -> Callable[..., Any]:
     """An entry function in object code as a Python function, whose `self` starts with `bound`."""
-    library = machine.link(code, support.symbols(), [entry])
+    library = machine.link(code, support.symbols() | support.tile_symbols(code), [entry])
     definition = _MethodDefinition(b"run", library[entry], METH_FASTCALL, None)
     function: Callable[..., Any] = _new_builtin(ctypes.addressof(definition), (*bound, library, definition), None)
     return function
@@ -60,8 +62,12 @@ def listing(program: Program, form: str) -> str:
 
 
 def load(executable: Executable, constants: Sequence[Array], fail: Callable[..., NoReturn]) -> Callable[..., Any]:
-    objects = [x.numpy if isinstance(x, DType) else functools.partial(steps.run, np, *x) for x in executable.objects]
-    return builtin(executable.code, executable.entry, [fail, *constants, *objects])
+    def made(x: Any) -> Any:
+        if isinstance(x, DType):
+            return x.numpy
+        return x[1].apply(constants[x[0]]) if isinstance(x[1], Packing) else functools.partial(steps.run, np, *x)
+
+    return builtin(executable.code, executable.entry, [fail, *constants, *map(made, executable.objects)])
 
 
 def adopt(value: Any) -> None:

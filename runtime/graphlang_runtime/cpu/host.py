@@ -4,18 +4,20 @@ The entry's `self` goes on with the constant inputs and then `Lowering.objects`.
 argument is neither a contiguous array of the right dtype and rank nor a plain number.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from graphlang_runtime import loops
 from graphlang_runtime import program as p
-from graphlang_runtime.cpu import objects, schedule
+from graphlang_runtime.cpu import objects, products, schedule
 from graphlang_runtime.cpu.entry import Entry, places
 from graphlang_runtime.cpu.native import read
 from graphlang_runtime.cpu.threads import PARALLEL_FROM
 from graphlang_runtime.dtypes import BOOL, F32, F64, I64
 from graphlang_runtime.expr import Expr, call, canonical, const, load, select, stack, substitute, symbol, var
 from graphlang_runtime.numerics.elementary import expand
+from graphlang_runtime.products import Product, find_product
 
 INLINE_WORK = 256  # a kernel known to be this small is not worth a call
 SHORT_REDUCTION = 16
@@ -25,7 +27,7 @@ class Lowering(Entry):
     def __init__(self, program: p.Program) -> None:
         super().__init__(program)
         self.functions: list[p.Function] = []
-        self.objects: list[Any] = []  # dtypes, and (name, options) of library steps
+        self.objects: list[Any] = []  # dtypes, (name, options) of library steps, and (constant, Packing)
         self.kernels: dict[object, Expr] = {}  # equal kernels are compiled once
         self.functions.append(self.function())
 
@@ -113,39 +115,71 @@ class Lowering(Entry):
         code, work = self.code, loops.work(kernel)
         if not kernel.counters or (work.value is not None and work.value <= INLINE_WORK):
             return code.add(kernel)
+        if product := find_product(kernel):
+            return self.multiply(kernel, product)
         if (streams := schedule.streams(kernel)).value is None:
             kernel = replace(kernel, streams=code.let("streams", streams))
-        form, variables = canonical([kernel.streams or const(0), *kernel.counters, *loops.accesses(kernel.store)])
-        free = kernel.store.variables - set(kernel.counters) | {kernel.streams}
-        captured = [variable for variable in variables if variable in free]
-        key = form, tuple(extent.value for extent in kernel.extents)
-        function = self.kernels.get(key) or self.kernels.setdefault(key, self.outline(kernel, captured))
-        frame, box = (
-            self.words(captured),
-            self.words([bound for extent in kernel.extents for bound in (const(0), extent)]),
+        shared = schedule.splittable(kernel)
+
+        def write(code: p.Code, box: Expr) -> None:
+            starts = [
+                code.let("start", read(box, 2 * k)) if k < shared else const(0) for k in range(len(kernel.extents))
+            ]
+            stops = [
+                extent if k >= shared and extent.op == "const" else code.let("stop", read(box, 2 * k + 1))
+                for k, extent in enumerate(kernel.extents)
+            ]
+            code.add(replace(kernel, extents=tuple(stops), starts=tuple(starts)))
+
+        fixed = [extent if extent.op == "const" else const(-1) for extent in kernel.extents]
+        self.share(write, [kernel.streams or const(0), *fixed], kernel, kernel.extents, shared, work)
+
+    def multiply(self, kernel: p.Kernel, product: Product) -> None:
+        code, packed, inputs = self.code, None, self.program.inputs
+        constants = [array.buffer for array in inputs[len(inputs) - self.program.constants :]]
+        if (found := products.packing(kernel, product)) and (source := product.right.args[0]) in constants:
+            layout, matrix = found
+            packed = code.let("packed", read(self.object((constants.index(source), layout)) + objects.DATA))
+        tasks = products.Tasks(kernel, product, var("rows"), None)
+        if packed:
+            tasks = tasks._replace(packed=packed + matrix * (layout.size * product.total.dtype.size))
+        code.set(tasks.rows, tasks.best_rows())
+
+        def write(code: p.Code, box: Expr) -> None:
+            tasks.write(code, code.let("first", read(box, 0)), code.let("last", read(box, 1)))
+
+        self.share(
+            write, [tasks.rows, tasks.packed or const(0), *kernel.extents], kernel, [tasks.number()], 1, tasks.work()
         )
+
+    def share(
+        self,
+        write: Callable[[p.Code, Expr], None],
+        settings: list[Expr],
+        kernel: p.Kernel,
+        extents: Sequence[Expr],
+        splittable: int,
+        work: Expr,
+    ) -> None:
+        """Runs the code that `write` gives for a box, which `kernel` and `settings` determine, on enough threads."""
+        code, roots = self.code, [*settings, *kernel.counters, *loops.accesses(kernel.store)]
+        form, variables = canonical(roots)
+        free = frozenset().union(*(root.free for root in roots)) - set(kernel.counters)
+        captured = [variable for variable in variables if variable in free]
+        if form not in self.kernels:
+            body, frame, box = p.Code(), var("frame"), var("box")
+            for address, variable in zip(places(frame, captured), captured):
+                body.set(variable, load(variable.dtype, address))
+            write(body, box)
+            self.functions.append(p.Function(f"kernel_{len(self.functions)}", [frame, box], body.block))
+            self.kernels[form] = symbol(self.functions[-1].name)
+        frame, box = self.words(captured), self.words([bound for extent in extents for bound in (const(0), extent)])
         work = code.let("work", work)
         code.set(self.until_poll, self.until_poll - work)
         with code.when(work < PARALLEL_FROM):
-            code.run(function, frame, box)
+            code.run(self.kernels[form], frame, box)
         with code.otherwise():
-            code.run("graphlang_launch", function, frame, box, len(kernel.counters), schedule.splittable(kernel), work)
-
-    def outline(self, kernel: p.Kernel, captured: list[Expr]) -> Expr:
-        code, frame, box = p.Code(), var("frame"), var("box")
-        for address, variable in zip(places(frame, captured), captured):
-            code.set(variable, load(variable.dtype, address))
-        shared = schedule.splittable(kernel)
-        starts = tuple(
-            code.let("start", read(box, 2 * k)) if k < shared else const(0) for k in range(len(kernel.extents))
-        )
-        stops = tuple(
-            extent if k >= shared and extent.op == "const" else code.let("stop", read(box, 2 * k + 1))
-            for k, extent in enumerate(kernel.extents)
-        )
-        code.add(replace(kernel, extents=stops, starts=starts))
-        self.functions.append(p.Function(f"kernel_{len(self.functions)}", [frame, box], code.block))
-        return symbol(self.functions[-1].name)
+            code.run("graphlang_launch", self.kernels[form], frame, box, len(extents), splittable, work)
 
     def step(self, step: p.Step) -> None:
         code = self.code

@@ -14,7 +14,7 @@ from llvmlite import ir
 from graphlang_runtime import program as p
 from graphlang_runtime.cpu.schedule import SHORT_LOOP, TILE, Lanes, borders, choose_lanes, transposes
 from graphlang_runtime.dtypes import F32, I64, U64, DType
-from graphlang_runtime.expr import Expr, select
+from graphlang_runtime.expr import Expr, select, walk
 from graphlang_runtime.llvm.emitter import Emitter, word
 from graphlang_runtime.llvm.operations import BIT, INT, POINTER, WORD, Value, constant, filled, memory_type, scalar_type
 from graphlang_runtime.loops import accesses, is_near
@@ -93,9 +93,48 @@ class SimdEmitter(Emitter):
         return cond if self.mask is None else self.builder.and_(self.mask, cond)
 
     def kernel(self, kernel: p.Kernel) -> None:
+        if kernel.in_registers:
+            return self.tile(kernel)
         self.in_kernel = True
         super().kernel(kernel)
         self.in_kernel = False
+
+    def tile(self, kernel: p.Kernel) -> None:
+        """Each row is one long vector. The rows share the loop of a sum of products, or are a transposed load."""
+        (i, j), (height, width), store = kernel.counters, (extent.value for extent in kernel.extents), kernel.store
+        shared = next((e for e in walk([store.value]) if e.op == "reduce"), store.value)
+        if shared.op == "load":
+            with self.lanes(i, height, None), self.scope({i: Ramp(word(0), 1)}):
+                rows = self.transposed([self.value_at(shared, j, column) for column in range(width)])
+        with self.lanes(j, width, None), self.scope({j: Ramp(word(0), 1)}):
+            if shared.op == "reduce":
+                rows = self.sums_of_products(shared, i, height)
+            for row, value in enumerate(rows):
+                with self.scope({i: word(row), shared: value}):
+                    self.store(store)
+
+    def value_at(self, e: Expr, counter: Expr, position: int) -> Value:
+        with self.scope({counter: word(position)}):
+            return self.vector(self.value(e))
+
+    def transposed(self, vectors: list[Value]) -> list[Value]:
+        """Interleaving the first half of a square's rows with the second, log n times over, transposes it."""
+        n = len(vectors)
+        halves = [series(INT, [start + k // 2 + k % 2 * n for k in range(n)]) for start in (0, n // 2)]
+        for _ in range(n.bit_length() - 1):
+            pairs = zip(vectors, vectors[n // 2 :])
+            vectors = [self.builder.shuffle_vector(a, b, half) for a, b in pairs for half in halves]
+        return vectors
+
+    def sums_of_products(self, e: Expr, i: Expr, height: int) -> list[Value]:
+        builder, factors = self.builder, e.args[1].args
+        totals = [self.cell(self.vector(constant(e.args[2]))) for _ in range(height)]
+        with self.counting(self.cell(word(0)), self.value(e.args[0])) as k, self.scope({e.attr[0]: k}):
+            self.hoist(list(factors), {i})
+            for row, total in enumerate(totals):
+                args = [*(self.value_at(factor, i, row) for factor in factors), builder.load(total)]
+                builder.store(builder.intrinsic("fmuladd", [args[0].type], args[0].type, args), total)
+        return [builder.load(total) for total in totals]
 
     def nest(self, kernel: p.Kernel, bounds: list[tuple[Value, Value]], level: int) -> None:
         if level != len(bounds) - 2 or not transposes(kernel):

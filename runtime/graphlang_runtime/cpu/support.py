@@ -3,7 +3,9 @@
 import ctypes
 import functools
 import os
+import re
 import threading
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from graphlang_runtime.cpu import machine
 # Positions in NumPy's C API table, which are fixed within NumPy 2.
 NUMPY_API = {"PyArray_Type": 2, "PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
 MAX_THREADS = 256
+TILE_NAMES = rb"graphlang_(?:multiply_f|transpose_u)(?:8|16|32|64)(?=\0)"
 
 _lock = threading.Lock()
 
@@ -27,6 +30,30 @@ def symbols() -> dict[str, int]:
     """The addresses that a program is linked against."""
     with _lock:
         return _load()
+
+
+def tile_symbols(code: bytes) -> dict[str, int]:
+    """Those of `tiles` that the object code calls. Each is compiled when it is first needed."""
+    with _lock:
+        return {name: _load_tile(name) for name in map(bytes.decode, set(re.findall(TILE_NAMES, code)))}
+
+
+@functools.cache
+def _load_tile(name: str) -> int:
+    def compile() -> bytes:
+        from graphlang_runtime.cpu import tiles
+
+        return machine.object_code([tiles.function(name)])
+
+    library = machine.link(cache.remember(cache.key(name, machine.identity()), compile), {}, [name])
+    _keep(library)
+    return int(library[name])
+
+
+def _keep(library: Any, *state: object) -> None:
+    """Workers and the memory of results outlive the interpreter's clean-up, so their code and state must too."""
+    library.detach()
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object((library, state)))
 
 
 def _compile() -> tuple[bytes, list[str], dict[str, int]]:
@@ -51,9 +78,7 @@ def _load() -> dict[str, int]:
     os.register_at_fork(after_in_child=reset)
     imports = _numpy_api() | {name: state.ctypes.data for name, state in states.items()}
     library = machine.link(code, imports, names)
-    # Workers and the memory of results outlive the interpreter's clean-up, so this code and its state must too.
-    library.detach()
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object((library, states)))
+    _keep(library, states)
     return {name: library[name] for name in names}
 
 

@@ -59,6 +59,9 @@ def identity() -> str:
     return f"cuda {machine.identity()}"
 
 
+FUSED_STEPS: frozenset[str] = frozenset()
+
+
 class Executable(NamedTuple):
     code: bytes
     entry: str

@@ -1,0 +1,150 @@
+"""The CPU's schedule for a matrix product.
+
+A task is a run of rows and one panel of columns. The panel of the right factor is laid out row after row, where it
+stays in the cache: once and for all if it is a constant, and otherwise by the task, which computes it as it goes. The
+left factor is read where it is. The rest of the kernel runs on each few rows as soon as their sums are complete.
+Sums are made in a fixed order, so they do not depend on how the rows are shared out.
+"""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+from graphlang_runtime.cpu.native import CACHE_LINE, WORD
+from graphlang_runtime.cpu.packing import Packing
+from graphlang_runtime.cpu.tiles import Tiles
+from graphlang_runtime.dtypes import DTYPES
+from graphlang_runtime.expr import Expr, const, load, select, stack, substitute, when
+from graphlang_runtime.loops import step_along, strides
+from graphlang_runtime.products import Product, is_strided
+from graphlang_runtime.program import Code, Kernel, Store
+
+DEPTH = 768  # rows of a panel that are worked on together; they fit any second-level cache
+MOST_ROWS = 504  # of a task, over which the cost of laying out its panel is spread
+PACKED_ROWS = 132  # where that costs nothing, so that the left factor stays in the cache too
+FEW_ROWS = 12  # are better served by reading the right factor where it is
+GROUP = 36  # rows whose sums fit the first-level cache
+ENOUGH_TASKS = 16
+FLOPS_PER_OPERATION = 8
+
+
+def aligned_stack(size: int) -> Expr:
+    return (stack((size + CACHE_LINE) // WORD) + (CACHE_LINE - 1)) & -CACHE_LINE
+
+
+def _ceiling(top: Expr, bottom: Expr | int) -> Expr:
+    return (top + bottom - 1) / bottom
+
+
+def packing(kernel: Kernel, product: Product) -> tuple[Packing, Expr] | None:
+    """If the right factor is one of the matrices that lie one after another in its buffer: how, and which."""
+    depth, columns = product.depth.value, kernel.extents[-1].value
+    if not depth or not columns or product.right.op != "load":
+        return None
+    index = product.right.args[1]
+    steps = tuple(strides([index], counter).get(index) for counter in (product.counter, product.column))
+    (offset,) = substitute([index], {product.counter: const(0), product.column: const(0)})
+    if steps not in ((columns, 1), (1, depth)) or not _is_multiple(offset, depth * columns):
+        return None
+    return Packing(depth, columns, steps[1] != 1, Tiles(product.total.dtype).panel), offset / (depth * columns)
+
+
+def _is_multiple(e: Expr, factor: int) -> bool:
+    if e.op in ("add", "sub", "mul"):
+        return (any if e.op == "mul" else all)(_is_multiple(arg, factor) for arg in e.args)
+    return e.value is not None and e.value % factor == 0
+
+
+class Tasks(NamedTuple):
+    """`rows` is a variable with the number in each task. `packed` is the address of the right factor's panels."""
+
+    kernel: Kernel
+    product: Product
+    rows: Expr
+    packed: Expr | None
+
+    @property
+    def tiles(self) -> Tiles:
+        return Tiles(self.product.total.dtype)
+
+    @property
+    def extents(self) -> dict[Expr, Expr]:
+        return {counter: extent.max(0) for counter, extent in zip(self.kernel.counters, self.kernel.extents)}
+
+    def counts(self, rows: Expr) -> dict[Expr, Expr]:
+        """How many tasks there are along each loop, the columns last."""
+        counts, row, column = self.extents, self.product.row, self.product.column
+        return counts | {row: _ceiling(counts[row], rows), column: _ceiling(counts[column], self.tiles.panel)}
+
+    def number(self) -> Expr:
+        return math.prod(self.counts(self.rows).values(), start=const(1))
+
+    def best_rows(self) -> Expr:
+        """Equal runs, as long as they can be while every thread has some."""
+        height = self.extents[self.product.row]
+        others = math.prod(self.counts(height.max(1)).values(), start=const(1)).max(1)
+        runs = _ceiling(height, PACKED_ROWS if self.packed else MOST_ROWS)
+        runs = runs.max(_ceiling(const(ENOUGH_TASKS), others).min(height / GROUP)).max(1)
+        return _ceiling(_ceiling(height, runs), 12).max(1) * 12
+
+    def work(self) -> Expr:
+        extents = self.extents
+        height = extents.pop(self.product.row)
+        each = (height + 2) * (self.product.depth.max(0) + 2 * FLOPS_PER_OPERATION) / FLOPS_PER_OPERATION
+        return math.prod(extents.values(), start=each)
+
+    def write(self, code: Code, first: Expr, last: Expr) -> None:
+        """Does the tasks from `first` up to `last`."""
+        (total, left, _, row, column), tiles, extents = self.product, self.tiles, self.extents
+        k, depth, size = self.product.counter, self.product.depth.max(0), total.dtype.size
+        sums = code.let("sums", aligned_stack(MOST_ROWS * tiles.panel * size))
+        with code.count("task", last - first) as task:
+            rest = code.let("rest", first + task)
+            for counter, count in reversed(self.counts(self.rows).items()):
+                code.set(counter, rest % count)
+                code.set(rest, rest / count)
+            top, start = code.let("top", row * self.rows), code.let("start", column * tiles.panel)
+            bottom = code.let("bottom", (top + self.rows).min(extents[row]))
+            width = code.let("width", (extents[column] - start).min(tiles.panel))
+            with code.count("block", _ceiling(depth, DEPTH).max(1)) as block:
+                done = code.let("done", block * DEPTH)
+                length = code.let("length", (depth - done).min(DEPTH))
+                panel = self.panel(code, start, width, done, length, bottom - top)
+                with code.count("group", _ceiling(bottom - top, GROUP)) as group:
+                    low = code.let("low", top + group * GROUP)
+                    high = code.let("high", (low + GROUP).min(bottom))
+                    own = code.let("own", sums + select(depth > DEPTH, low - top, 0) * (tiles.panel * size))
+                    (corner,) = substitute([left.args[1]], {row: low, k: done})
+                    factor = left.args[0] + corner * size, step_along(left, row), step_along(left, k)
+                    code.run(f"graphlang_multiply_{total.dtype}", *factor, *panel, own, high - low, width, length, done)
+                    with code.when(done + DEPTH >= depth):
+                        known = {total: load(total.dtype, own, (row - low) * tiles.panel + (column - start))}
+                        store = replace(self.kernel.store, value=substitute([self.kernel.store.value], known)[0])
+                        code.add(Kernel((row, column), (high, start + width), store, starts=(low, start)))
+
+    def panel(self, code: Code, start: Expr, width: Expr, done: Expr, length: Expr, rows: Expr) -> tuple[Expr, Expr]:
+        """The address of `length` rows of the right factor, from row `done` and column `start`, and their stride."""
+        right, k, column, tiles = self.product.right, self.product.counter, self.product.column, self.tiles
+        dtype, size = right.dtype, right.dtype.size
+        if self.packed:
+            return self.packed + (start * self.product.depth + done * tiles.panel) * size, const(tiles.panel)
+        address, stride = code.let("panel", aligned_stack(DEPTH * tiles.panel * size)), code.let("stride", tiles.panel)
+        place, padded = (k - done) * tiles.panel + (column - start), start + ((width + tiles.lanes - 1) & -tiles.lanes)
+        value = when(column < start + width, right, const(0, dtype))
+        copy = Kernel((k, column), (done + length, padded), Store(address, place, value), starts=(done, start))
+        if not is_strided(right, k, column):
+            code.add(copy)
+            return address, stride
+        corner = right.args[0] + substitute([right.args[1]], {k: done, column: start})[0] * size
+        down, across = step_along(right, k), step_along(right, column)
+        if down.value == 1 and across.value != 1:
+            code.run(f"graphlang_transpose_{DTYPES[f'u{dtype.bits}']}", corner, across, address, stride, length, width)
+            code.add(replace(copy, store=Store(address, place, const(0, dtype)), starts=(done, start + width)))
+            return address, stride
+        is_whole = across.eq(1) & padded.eq(start + width)
+        with code.when(~(is_whole & ((rows <= FEW_ROWS) | (down <= tiles.panel)))):
+            code.add(copy)
+        with code.otherwise():
+            code.set(address, corner)
+            code.set(stride, down)
+        return address, stride
