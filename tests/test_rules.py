@@ -5,6 +5,7 @@ import pytest
 
 import graphlang as gl
 from engines import Engines, assert_same, main
+from graphlang.rewriting import driver
 from graphlang.rewriting.driver import Trace
 from graphlang.rewriting.passes import run_passes
 
@@ -62,6 +63,9 @@ def fired(trace):
         ("a: any[M, 2 * L]", "-a", "-concat([x, y], 1)", "M=N L=D"),
         ("a: float[..., L]", "-a", "-x", "L=D"),
         ("a", "twice(a)", "twice(x)", "a=x"),
+        ("a", "twice(a)", "x + exp(x)", "a=x"),
+        ("a", "-twice(twice(a))", "-twice(exp(x) + x)", "a=x"),
+        ("a", "concat(split(a, 2))", "concat(split(x, 2))", "a=x"),
     ],
 )
 def test_what_matches(variables, pattern, written, bindings):
@@ -113,12 +117,38 @@ def test_assignments_come_before_a_pattern():
 
 @pytest.mark.parametrize(
     ("clause", "reason"),
-    [(" where k >= N + 1", None), ("", "its guard `j >= M` was not proved: nothing shows that N <= k")],
+    [
+        (" where k >= N + 1", None),
+        ("", "its guard `j >= M` was not proved: nothing shows that N <= k (with a = f32[N], M = N, j = k)"),
+    ],
 )
 def test_a_guard_uses_the_prover(clause, reason):
     source = f"graph main(x: f32[N], k: i64){clause} {{ return x[:k] }}\n"
     _, trace = traced(source + "rule r(a: any[M], j) where j >= M { a[:j] => a }")
     assert trace.unfired.get("r", [None])[0] == reason
+
+
+@pytest.mark.parametrize("op", ["sum", "softmax"])
+@pytest.mark.parametrize("guard", ["i == -1", "i == a.ndim - 1"])
+@pytest.mark.parametrize("axis", [1, -1])
+def test_a_guard_may_count_an_axis_from_either_end(op, guard, axis):
+    rule = f"rule r(a, i) where {guard} {{ {op}(-a, i) => {op}(a, i) }}\n"
+    assert fired(traced(rule + main("x: f32[N, D]", f"return {op}(-x, {axis})"))[1])
+    assert not fired(traced(rule + main("x: f32[N, D]", f"return {op}(-x, 0)"))[1])
+
+
+@pytest.mark.parametrize(
+    ("rule", "reason"),
+    [
+        ("(a) { sin(a) => a }", "no match: its outermost op does not come up"),
+        ("(a: int[...]) { exp(a) * 2 => a }", "no match: its outermost op is here, but with other operands"),
+        ("(a: int[...]) { exp(a) * 3 => a }", "no match: 'a' would be f32[N], which is not int[...]"),
+        ("(a, c: int) { a * c => a }", "no match: 'c' would be f32, which is not int"),
+        ("(a) { exp(a) => exp(a) }", "its replacement is what is there already (with a = f32[N])"),
+    ],
+)
+def test_the_reason_for_not_firing_is_true(rule, reason):
+    assert traced(main("x: f32[N]", "return exp(x) * 3") + f"rule r{rule}")[1].unfired["r"][0] == reason
 
 
 def test_a_guard_sees_constants_and_not_data():
@@ -174,6 +204,24 @@ def test_two_rules_that_undo_each_other_are_named():
     rules = "rule double(a) { a * 2 => a + a }\nrule undouble(a) { a + a => a * 2 }\n"
     with pytest.raises(gl.GraphError, match="never finish: double, undouble"):
         gl.rewrite(gl.parse(rules + main("x: f32[N]", "return x * 2")))
+
+
+def test_a_rule_may_travel_the_length_of_the_graph():
+    graph = gl.parse(main("x: f32[N]", "z = x\n" + "z = concat([z, x])\n" * 400 + "return z[:N]"))
+    assert "concat" not in str(gl.rewrite(graph))
+
+
+def test_a_rule_that_comes_back_inside_a_loop_is_named():
+    rule = "rule r(a) { exp(a) => again(a) }\ngraph again(z) { for i in range(2) { z = exp(z) }; return z }\n"
+    with pytest.raises(gl.GraphError, match="never finish: r"):
+        gl.rewrite(gl.parse(rule + main("x: f32[N]", "return exp(x)")))
+
+
+def test_a_rule_that_doubles_the_graph_is_named(monkeypatch):
+    monkeypatch.setattr(driver, "MAX_STEPS", 50)
+    source = main("x: f32, y: f32", "z = x\n" + "z = z * (x + y)\n" * 40 + "return z")
+    with pytest.raises(gl.GraphError, match="more than 50 steps for one op: r"):
+        gl.rewrite(gl.parse(source + "rule r(a, b, c) { a * (b + c) => a * b + a * c }"))
 
 
 def test_changed_rules_are_not_served_from_the_cache(tmp_path):

@@ -6,7 +6,7 @@ requirement out as a `require` statement, simplifies sizes by what is known so f
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -22,7 +22,8 @@ from graphlang.ops.movement import retype
 from graphlang.ops.values import scalar
 from graphlang_grammar import Span
 
-MAX_CHAIN = 160  # rules applied one to the result of another; a longer chain is taken for a cycle
+MAX_CHAIN = 160  # rules applied one to the result of another, reaching no further into the graph; more is a cycle
+MAX_STEPS = 2000  # of the user's rules, that one op may set off
 
 # A node; a Dim for `int`; a node for each result of a loop or branch, and so none for a check; or None for no match.
 Replacement = Node | Dim | Sequence[Node] | None
@@ -54,6 +55,10 @@ def rule(*ops: Op) -> Callable[[Callable[[Builder, Node], Replacement]], Rule]:
         return Rule(apply.__name__, frozenset(op.name for op in ops), on_own_ops, inspect.getdoc(apply) or "")
 
     return define
+
+
+Chain = tuple[Rule, ...]  # the rules that led to a node
+Visits = Iterator[tuple[Node, Chain]]  # the nodes to copy before it goes on
 
 
 class Step(NamedTuple):
@@ -118,6 +123,8 @@ class Rewriter:
         self.paused = False
         self.keeps_calls = False  # carries `Node.calls` over, for the patterns of this pass or the next
         self.emitted: set[Node | Symbol] = set()
+        self.seen: set[Node] = set()  # what the current op's steps have made or matched
+        self.steps = 0  # those of them that used the user's rules
         self.matched = False  # a pattern has, and may have left an op with checks dead
         self.b = Builder()
         self.b.trusted = True
@@ -176,14 +183,21 @@ class Rewriter:
             if all(map(is_there, leaves(operands)))
         }
 
-    def region(self, region: Region) -> Region:
+    def region(self, region: Region, chain: Chain = ()) -> Region:
         with self.b.region(list(map(self.placeholder, region.parameters)), self.size(region.assumes)) as copied:
             for node in region.nodes:
-                self.visit(node, ())
+                if not chain:
+                    self.seen, self.steps = set(), 0
+                stack = [self.visit(node, chain)]  # a chain may be as long as the graph, too long to recurse
+                while stack:
+                    if added := next(stack[-1], None):
+                        stack.append(self.visit(*added))
+                    else:
+                        stack.pop()
             copied.yields = list(map(self.operand, region.yields))
         return copied
 
-    def visit(self, node: Node, chain: tuple[Rule, ...]) -> None:
+    def visit(self, node: Node, chain: Chain) -> Visits:
         b = self.b
         kept = []
         for requirement in node.requires:
@@ -194,7 +208,7 @@ class Rewriter:
                 kept.append(requirement._replace(cond=cond))
         node = self.without_invariants(node) if node.op in (FOR, WHILE) else node
         paused, self.paused = self.paused, self.paused or node.op.is_composite  # its inside waits for `expand`
-        regions, self.paused = tuple(map(self.region, node.regions)), paused
+        regions, self.paused = tuple(self.region(body, chain) for body in node.regions), paused
         new = replace(
             node,
             operands=map_leaves(node.operands, self.operand),
@@ -215,8 +229,22 @@ class Rewriter:
             if replacement is not None:
                 self.matched |= isinstance(replacement, Match)
                 match = replacement if isinstance(replacement, Match) else Match(replacement, new.operands)
-                return self.replace(node, new, built.nodes, match, (*chain, candidate))
+                yield from self.replace(node, new, built.nodes, match, self.extend(chain, candidate, match, node))
+                return
+        self.seen.add(new)
         self.redirect(node, self.note(b.append(new)))
+
+    def extend(self, chain: Chain, used: Rule, match: Match, node: Node) -> Chain:
+        """A step that matches a node not seen before is progress, of which there can only be so much."""
+        self.steps += used.is_users
+        if len(chain) > MAX_CHAIN or self.steps > MAX_STEPS:
+            names = ", ".join(sorted({link.name for link in (*chain[-MAX_CHAIN // 2 :], used)}))
+            problem = "never finish" if len(chain) > MAX_CHAIN else f"take more than {MAX_STEPS:,} steps for one op"
+            raise CompileError(f"these rules {problem}: {names}", node.span)
+        if not self.seen.issuperset(match.inner):
+            self.seen.update(match.inner)
+            chain = tuple(dict.fromkeys(chain))
+        return (*chain, used)
 
     def without_invariants(self, loop: Node) -> Node:
         """An invariant is just its start."""
@@ -226,17 +254,14 @@ class Rewriter:
             self.nodes[body.yields[k]] = self.nodes[loop.results[k]] = self.operand(loop.operands["initial"][k])
         return carrying(loop, [k for k in range(len(loop.results)) if k not in unchanged], body.nodes)
 
-    def replace(self, node: Node, new: Node, built: list[Node], match: Match, chain: tuple[Rule, ...]) -> None:
-        if len(chain) > MAX_CHAIN:
-            names = sorted({link.name for link in chain[-MAX_CHAIN // 2 :]})
-            raise CompileError(f"these rules never finish: {', '.join(names)}", node.span)
+    def replace(self, node: Node, new: Node, built: list[Node], match: Match, chain: Chain) -> Visits:
         replacement = match.replacement
         results: list[Any] = list(replacement) if isinstance(replacement, Sequence) else [replacement]
         start = len(self.b.current.nodes)
         if self.trace is not None:
             self.trace.steps.append(Step(self.name, chain[-1], match.bindings, node, new, match.inner, built, results))
         for added in built:
-            self.visit(added, chain)
+            yield added, chain
         for old, result in zip(node.results or [node], map(self.operand, results)):
             if isinstance(result, Node):
                 self.bind(old, [result.dims[axis or 0] for _, axis in old.binds])

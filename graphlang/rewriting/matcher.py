@@ -25,6 +25,7 @@ from graphlang.rewriting.pattern import DTYPE_CLASSES, INDEXING, MIRRORED, Patte
 from graphlang_grammar import Syntax
 
 Bindings = dict[str, Value]
+MISFIT = ""  # in lenient bindings: a variable, and the value that its type refuses
 DIRECT = ("name", "list", "tuple")
 WHOLE: dict[str, Any] = {"start": None, "stop": None, "step": ONE}
 
@@ -47,14 +48,39 @@ def _unfilled(node: Node) -> Node:
     return node.args[0] if node.op is broadcast_to and node.args[0].op is scalar else node
 
 
-class Matcher:
-    """`misfit` is the last variable whose type refused a value."""
+def _axis_readings(operands: dict[str, Any], node: Node) -> Iterator[dict[str, Any]]:
+    yield operands
+    axis, x = operands.get("axis"), operands.get("x")
+    axis = axis[0] if isinstance(axis, tuple) and len(axis) == 1 else axis
+    if isinstance(axis, int):
+        rank = max(node.rank * (node.op.name != "take"), x.rank if isinstance(x, Node) else 0)
+        yield operands | {"axis": axis + rank if axis < 0 else axis - rank}
 
-    def __init__(self, b: Builder, pattern: Pattern) -> None:
-        self.b, self.pattern = b, pattern
-        self.misfit: tuple[str, Value] | None = None
+
+class Matcher:
+    """`refused` says that a variable's type has turned a value away. A `lenient` matcher takes the value anyway.
+
+    With `both_ends`, an axis is offered as counted from either end.
+    """
+
+    def __init__(self, b: Builder, pattern: Pattern, both_ends: bool) -> None:
+        self.b, self.pattern, self.both_ends = b, pattern, both_ends
+        self.refused = self.lenient = False
+
+    def matches(self, node: Node) -> Iterator[Bindings]:
+        return (bound for bound in self.propose(self.pattern.left, node, {}) if self.confirm(node, bound))
+
+    def misfit(self, node: Node) -> tuple[str, Value] | None:
+        """After `matches`: a variable whose type alone keeps the pattern from matching, and its value."""
+        self.lenient = True
+        found = [bound[MISFIT] for bound in self.matches(node) if MISFIT in bound] if self.refused else []
+        return min(found, key=lambda misfit: getattr(misfit[1], "rank", 0), default=None)
 
     def propose(self, part: Any, value: Value, bound: Bindings) -> Iterator[Bindings]:
+        for form in [part] if isinstance(part, list) else self.pattern.forms(part):
+            yield from self.propose_as_written(form, value, bound)
+
+    def propose_as_written(self, part: Any, value: Value, bound: Bindings) -> Iterator[Bindings]:
         new = self.pattern.free(part) - bound.keys()
         if not new:
             if self.is_plausible(part, value, bound):
@@ -66,15 +92,18 @@ class Matcher:
         elif part.kind == "name":
             for reading in _layers(value) if isinstance(value, Node) else [_plain(value)]:
                 yield from self.bind(part.items[0], reading, bound)
+        elif isinstance(value, tuple) and value and isinstance(value[0], Node):  # the results of one call
+            yield from self.propose(part, value[0], bound)
         elif not isinstance(value, Node):
             yield from self.solve(part, value, new, bound)
         elif call := self.pattern.call(part):
             if is_pick(part):
                 yield from self.propose(part.items[0], value, bound)
             for node in _layers(value):
-                for operands in self.readings(node, call.name):
-                    if (pairs := self.pair(call.arguments, operands, node)) is not None:
-                        yield from self.each(pairs, bound)
+                for reading in self.readings(node, call.name):
+                    for operands in _axis_readings(reading, node) if self.both_ends else [reading]:
+                        if (pairs := self.pair(call.arguments, operands, node)) is not None:
+                            yield from self.each(pairs, bound)
 
     def each(self, pairs: Sequence[tuple[Any, Value]], bound: Bindings) -> Iterator[Bindings]:
         if not pairs:
@@ -167,7 +196,9 @@ class Matcher:
                     if fits := all(self.evaluates_to(size, actual, more) for size, actual in pairs):
                         yield more
         if not fits:
-            self.misfit = name, value
+            self.refused = True
+            if self.lenient:
+                yield {MISFIT: (name, value)} | bound | {name: value}
 
     def solve(self, part: Syntax, value: Value, new: frozenset[str], bound: Bindings) -> Iterator[Bindings]:
         """For a size written as `2 * k + 1`."""

@@ -1,5 +1,6 @@
 """A rule as written: its variables, guard and two sides, and each part of a pattern seen as a call."""
 
+import copy
 import functools
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -89,6 +90,7 @@ class Pattern:
         self.guard = _conjuncts(self.written_out(guard)) if guard else []
         self._free: dict[int, frozenset[str]] = {}
         self._calls: dict[int, Call | None] = {}
+        self._forms: dict[int, list[Syntax]] = {}
 
     def declare(self, written: Syntax | None) -> None:
         if written is None:
@@ -161,11 +163,35 @@ class Pattern:
     @functools.cached_property
     def roots(self) -> frozenset[str]:
         """The names of the ops and calls whose nodes it could match."""
-        root = self.left
-        while is_pick(root):
-            root = root.items[0]
-        names = {call.name for call in map(self.call, (self.left, root)) if call}
+        forms = list(self.forms(self.left))
+        forms += [inner for form in forms if is_pick(form) for inner in self.forms(form.items[0])]
+        names = {call.name for call in map(self.call, forms) if call}
         return frozenset(names | {MIRRORED.get(name, name) for name in names} | set(INDEXING if GET in names else ()))
+
+    def forms(self, syntax: Syntax) -> list[Syntax]:
+        """The part, and if it calls a graph that has only assignments, what that returns, written out."""
+        if id(syntax) not in self._forms:
+            forms = self._forms[id(syntax)] = [syntax]
+            unused = dict(self.functions)
+            while (call := self.call(forms[-1])) and isinstance(helper := unused.pop(call.name, None), Helper):
+                try:
+                    forms.append(self._returned(helper, call))
+                except CompileError:
+                    break
+        return self._forms[id(syntax)]
+
+    def _returned(self, helper: Helper, call: Call) -> Syntax:
+        inner = copy.copy(self)
+        inner.names, inner.terms = set(), {}
+        inner.assigned = {name: default for name, _, default in (p.items for p in helper.written) if default}
+        inner.assigned |= call.arguments
+        for parameter in helper.written:
+            inner.declare(parameter.items[1])
+        if not helper.block.items or helper.block.items[-1].kind != "return_":
+            raise CompileError("it returns nothing")
+        for statement in helper.block.items[:-1]:
+            inner.assign(statement)
+        return inner.written_out(helper.block.items[-1].items[0])
 
     def call(self, syntax: Syntax) -> Call | None:
         if id(syntax) not in self._calls:

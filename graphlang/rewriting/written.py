@@ -80,28 +80,32 @@ def as_rule(pattern: Pattern, declined: Callable[[Pattern, Declined, Node], None
     def apply(b: Builder, node: Node) -> Match | None:
         if node.binds or node.type is NO_VALUE:
             return None
-        matcher = Matcher(b, pattern)
-        for bound in matcher.propose(pattern.left, node, {}):
+        matcher = Matcher(b, pattern, both_ends=declined is not None)
+        nearest = Declined(0, "no match: its outermost op is here, but with other operands")
+        for bound in matcher.matches(node):
             try:
-                if matcher.confirm(node, bound) and (match := fire(b, node, bound)):
-                    return match
+                return fire(b, node, bound)
             except Declined as why:
-                if declined:
-                    declined(pattern, why, node)
-        if declined and matcher.misfit:
-            name, value = matcher.misfit
-            type_ = (pattern.variables[name] or pattern.left).span.text
-            declined(pattern, Declined(1, f"no match: '{name}' would be {describe(value)}, which is not {type_}"), node)
+                if declined and why.progress > nearest.progress:
+                    values = ", ".join(f"{name} = {describe(value)}" for name, value in bound.items())
+                    nearest = Declined(why.progress, f"{why.reason} (with {values})" if values else why.reason)
+        if declined:
+            if not nearest.progress and (misfit := matcher.misfit(node)):
+                name, value = misfit
+                type_ = (pattern.variables[name] or pattern.left).span.text
+                nearest = Declined(1, f"no match: '{name}' would be {describe(value)}, which is not {type_}")
+            declined(pattern, nearest, node)
         return None
 
-    def fire(b: Builder, node: Node, bound: Bindings) -> Match | None:
+    def fire(b: Builder, node: Node, bound: Bindings) -> Match:
         prove(b, pattern, pattern.guard, bound)
         with b.region() as region, b.trusting(declined is None):
             result = build_replacement(b, pattern, bound, node.type)
         added = prune(Region(nodes=region.nodes, yields=[result])).nodes
-        reads_a_size = declined is None and any(new.op is int_ for new in added)  # a built-in rule must not cost more
-        if reads_a_size or identity_of(result) == identity_of(node):
-            return None
+        if declined is None and any(new.op is int_ for new in added):
+            raise Declined(3, "a built-in rule must not cost more, and this would read a size from data")
+        if identity_of(result) == identity_of(node):
+            raise Declined(3, "its replacement is what is there already")
         b.current.nodes += [*checks_in(node), *added]
         return Match(result, bound, _covered(node, bound))
 
