@@ -134,7 +134,8 @@ def test_loops_and_branches(tmp_path):
         hashed = lax.fori_loop(0, x.shape[0], lambda i, s: s + x[(i * 1103515245 + 12345) % x.shape[0]], 0.0)
         counted = lax.fori_loop(k, 3, lambda i, s: s + i, 0)
         chosen = lax.switch(k, [jnp.sin, jnp.cos, jnp.negative], x), lax.cond(x[0] > 0, jnp.exp, jnp.abs, x)
-        return grown, hashed, counted, chosen, jnp.int32(x.shape[0]) * 2**30 // 7
+        wrapped = jnp.int32(x.shape[0]) * 2**30 // 7
+        return grown, hashed, counted, chosen, wrapped, x[wrapped % x.shape[0]]
 
     compare(control, tmp_path, ["f32: N", "i32:"], sized("NV", (1, 1), (6, 9), (7, 3), (11, 2)))
 

@@ -55,7 +55,7 @@ def region(dtype, body, arguments="ab", returns="%c"):
 
 def rows(dtype, table):
     """A model with an output for each op of a table, and the outputs that it must give."""
-    lines = (f"    %out{k} = stablehlo.{op} : <?x{dtype}>" for k, op in enumerate(table))
+    lines = (f"    %out{k} = {'stablehlo.' * ('.' not in op)}{op} : <?x{dtype}>" for k, op in enumerate(table))
     return function(f"%x: <?x{dtype}>, %y: <?x{dtype}>", "\n".join(lines)), tuple(table.values())
 
 
@@ -101,6 +101,17 @@ def test_floats(tmp_path):
     Imported(text, tmp_path).check(x, y, want=want)
 
 
+def test_ops_that_mean_what_they_do_in_numpy(tmp_path):
+    x, y = f32([0.1, 0.5, 0.9]), f32([1.5, 2, 7])
+    table = {f"chlo.{name} %x": getattr(np, name)(x) for name in "acos asin asinh atan atanh cosh sinh square".split()}  # noqa: SIM905
+    table |= {"chlo.acosh %y": np.acosh(y), "chlo.next_after %x, %y": np.nextafter(x, y), "ceil %x": np.ceil(x)}
+    table |= {"atan2 %x, %y": np.atan2(x, y), "power %x, %y": x**y, "logistic %x": 1 / (1 + np.exp(-x))}
+    table |= {"real %x": x, "imag %x": x * 0, "rsqrt %x": x**-0.5, "floor %y": np.floor(y), "tan %x": np.tan(x)}
+    table |= {"optimization_barrier %x": x, 'sdy.sharding_constraint %x <@mesh, [{"a"}]>': x}
+    text, want = rows("f32", table)
+    Imported('sdy.mesh @mesh = <["a"=1]>\n' + text, tmp_path).check(x, y, want=want, rtol=5e-7)
+
+
 def test_complex_numbers(tmp_path):
     x = np.array([1 + 2j, -3 + 0.5j, -2 - 0j, 1e-9 + 1e-9j, 0.6 - 0.8j], np.complex64)
     y, wide = x[::-1].copy(), x.astype(complex)
@@ -122,11 +133,13 @@ def test_comparisons_and_conversions(tmp_path):
     %out3 = stablehlo.convert %y : (<5xf32>) -> <5xi8>
     %out4 = stablehlo.convert %y : (<5xf32>) -> <5xi1>
     %out5 = stablehlo.bitcast_convert %x : (<5xf32>) -> <5x2xui16>
-    %out6 = stablehlo.is_finite %x : (<5xf32>) -> <5xi1>"""
+    %out6 = stablehlo.is_finite %x : (<5xf32>) -> <5xi1>
+    %top:2 = chlo.top_k(%x, k = 3) : <5xf32> -> (<3xf32>, <3xi32>)
+    %out7 = stablehlo.dot %top#1, %top#1 : (<3xi32>, <3xi32>) -> <i32>"""
     x, y = f32([-0.0, -NAN, INF, 1, -300]), f32([0.0, -INF, NAN, -1.9, 300])
     less = np.array([True, True, True, False, True])
     want = less, x >= y, np.where(less, x, y), np.int8([0, -128, 0, -1, 127]), y != 0
-    want += x.view(np.uint16).reshape(5, 2), np.isfinite(x)
+    want += x.view(np.uint16).reshape(5, 2), np.isfinite(x), i32(2**2 + 3**2 + 0**2)
     Imported(function("%x: <5xf32>, %y: <5xf32>", body), tmp_path).check(x, y, want=want)
 
 
@@ -223,34 +236,45 @@ def test_reductions(tmp_path):
     assert model.text.count("for ") == 5, "the sum and the maximum must not be loops"
 
 
-@pytest.mark.parametrize(
-    ("body", "returns", "combine"),
-    [
-        ("", "%b", lambda a, b: b),
-        ("%c = stablehlo.add %b, %a : <i32>", "%c", lambda a, b: a + b),
-        ("%d = stablehlo.add %a, %a : <i32> %c = stablehlo.subtract %d, %b : <i32>", "%c", lambda a, b: 2 * a - b),
-    ],
-    ids=["set", "add", "other"],
-)
-def test_scatter_skips_each_element_that_is_outside(body, returns, combine, tmp_path):
+COMBINERS = [
+    ("", "%b", lambda a, b: b),
+    ("%c = stablehlo.add %b, %a : <i32>", "%c", lambda a, b: a + b),
+    ("%d = stablehlo.add %a, %a : <i32> %c = stablehlo.subtract %d, %b : <i32>", "%c", lambda a, b: 2 * a - b),
+]
+
+
+@pytest.mark.parametrize("seed", range(18))
+def test_scatter(seed, tmp_path):
+    """Random dimension numbers against the definition, by which each element that is outside is skipped."""
+    rng, (body, returns, combine) = random.Random(seed), COMBINERS[seed % 3]
+    shape, batch = ([rng.choice([0, 1, 2, 3, 3, 4, 4, 5]) for _ in range(rng.randint(0, 3))] for _ in "xb")
+    paired = {0: len(batch) - 1} if shape and batch and rng.random() < 0.4 else {}
+    batch[len(batch) - len(paired) :] = shape[: len(paired)]
+    free = range(len(paired), len(shape))
+    inserted, indexed = sorted(rng.sample(free, rng.randint(0, len(free)))), rng.sample(free, rng.randint(0, len(free)))
+    kept = [axis for axis in free if axis not in inserted]
+    window_dims, vector_dim = sorted(rng.sample(range(len(batch + kept)), len(kept))), rng.randint(0, len(batch))
+    draw = np.random.default_rng(seed).integers
+    x, ids = i32(draw(0, 9, shape)), draw(-1, 4, (*batch, len(indexed)))
+    new = i32(draw(0, 9, batch + [rng.randint(min(1, shape[axis]), shape[axis]) for axis in kept]))
+    want = x.copy()
+    for index in np.ndindex(new.shape):
+        at, place = index[: len(batch)], np.zeros(len(shape), int)
+        place[indexed] += ids[at]
+        place[kept] += np.array(index[len(batch) :], int)
+        place[list(paired)] = [at[axis] for axis in paired.values()]
+        if np.all((place >= 0) & (place < shape)):
+            want[tuple(place)] = combine(want[tuple(place)], new[index])
+    ids, new = np.moveaxis(ids, -1, vector_dim), np.moveaxis(new, range(len(batch), new.ndim), window_dims)
+    sizes = ["".join("?x" if seed % 2 else f"{size}x" for size in array.shape) for array in (x, ids, new)]
+    types = f"<{sizes[0]}i32>", f"<{sizes[1]}i64>", f"<{sizes[2]}i32>"
     text = f"""
     %out = "stablehlo.scatter"(%x, %ids, %new) {region("i32", body, returns=returns)} {{scatter_dimension_numbers =
-        #stablehlo.scatter<update_window_dims = [0], inserted_window_dims = [0],
-        scatter_dims_to_operand_dims = [1, 0]>}} : (<?x4xi32>, <2x?xi64>, <2x?xi32>) -> <?x4xi32>"""
-    model = Imported(function("%x: <?x4xi32>, %ids: <2x?xi64>, %new: <2x?xi32>", text), tmp_path)
-    rng = np.random.default_rng(0)
-    for height, count in ((3, 40), (0, 5), (2, 0)):
-        x, ids, new = (
-            i32(rng.integers(0, 9, (height, 4))),
-            rng.integers(-2, 5, (2, count)),
-            rng.integers(0, 9, (2, count)),
-        )
-        want = x.copy()
-        for i, offset in np.ndindex(count, 2):
-            if 0 <= (row := ids[1, i]) < height and 0 <= (column := ids[0, i] + offset) < 4:
-                want[row, column] = combine(want[row, column], new[offset, i])
-        model.check(x, ids, i32(new), want=want)
-    assert ("scatter(" in model.text) == ("subtract" not in body)
+        #stablehlo.scatter<update_window_dims = {window_dims}, inserted_window_dims = {inserted},
+        input_batching_dims = {list(paired)}, scatter_dims_to_operand_dims = {indexed}, index_vector_dim = {vector_dim},
+        scatter_indices_batching_dims = {[axis + (axis >= vector_dim) for axis in paired.values()]}>}}
+        : ({", ".join(types)}) -> {types[0]}"""
+    Imported(function("%x: {}, %ids: {}, %new: {}".format(*types), text), tmp_path).check(x, ids, new, want=want)
 
 
 def test_sort(tmp_path):
@@ -346,6 +370,7 @@ def test_checks_are_assertions(tmp_path):
         ("dim = 0", "dim = 1", "axis 1 is out of range"),
         ("dim = 0", "dim = -1", "'dim' must be an integer that is not negative"),
         ("dim = 0", "dim = 0, step = 2", "no attribute 'step'"),
+        ("dim = 0", "dim = 0 {dimension = 1}", "one name of its own"),
         ("dense<1>", "dense<[1]>", "does not have the type i32"),
         ("dense<1>", "dense<4294967296>", "does not fit i32"),
         ("dense<1>", 'dense<"0x01">', "has 1 bytes"),

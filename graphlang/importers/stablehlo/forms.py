@@ -222,29 +222,27 @@ class Module:
         """The operands, the attributes with no name, and those with one."""
         operands: list[str] = []
         unnamed: list[Any] = []
-        named: dict[str, Any] = {}
+        named: list[tuple[str, Any]] = []
         for words, value in entries:
             if value is not None:
                 end = len(value) - (len(value) > 1 and value[-1].type == "{")
-                named[self.key(words[-1])] = self.phrase(value[:end])
+                named.append((str(self.word(words[-1])), self.phrase(value[:end])))
                 words = words[:-1] + value[end:]
             for word in words:
                 if word.type == "VALUE":
                     operands.append(word.removesuffix("#0"))
                 elif word.type == "(":
                     inner = self.clauses(word.entries)
-                    operands, unnamed = operands + inner[0], unnamed + inner[1]
+                    operands, unnamed, named = operands + inner[0], unnamed + inner[1], [*named, *inner[2].items()]
                 elif word.type == "{":
-                    named |= self.word(word) or {}
+                    named += self.word(word).items()
                 else:
                     unnamed.append(self.word(word))
-        for key, numbers in list(named.items()):
-            if key.endswith("dimension_numbers") and (isinstance(numbers, dict) or numbers == []):
-                named |= named.pop(key)
-        return operands, unnamed, {SHORT_NAMES.get(key, key): value for key, value in named.items()}
-
-    def key(self, word: Word) -> str:
-        return str(self.word(word))
+        flat: list[tuple[str, Any]] = []
+        for key, given in named:  # gather, scatter and dot_general keep their lists of axes in one attribute
+            nested = key.endswith("dimension_numbers") and (isinstance(given, dict) or given == [])
+            flat += dict(given).items() if nested else [(SHORT_NAMES.get(key, key), given)]
+        return operands, unnamed, _dictionary(flat)
 
     def phrase(self, words: tuple[Word, ...]) -> Any:
         """An attribute as a Python value. What has no simpler meaning is a tuple of its words."""
@@ -255,7 +253,8 @@ class Module:
             return self.word(words[0])
         if kinds == ["NAME", "<"] and words[0] == "array" and words[1].entries:  # array<i64: 1, 2>
             first, *rest = (entry.words for entry in words[1].entries)
-            return [self.phrase(item) for item in (first[2:], *rest) if item]
+            if first[1:2] == (":",) or (len(first) == 1 and not rest):
+                return [self.phrase(item) for item in (first[2:], *rest) if item]
         if kinds == ["ALIAS", "<"]:  # #stablehlo.gather<offset_dims = [1]>, or #stablehlo<comparison_type SIGNED>
             inside = self.word(words[1])
             return inside[0][-1] if isinstance(inside, list) and inside and isinstance(inside[0], tuple) else inside
@@ -270,9 +269,16 @@ class Module:
                 return re.sub(rb"\\([0-9a-fA-F]{2}|.)", _unescape, text.encode()).decode(errors="replace")
             case "(" | "[" | "{" | "<":
                 if word.type == "{" or any(entry.value for entry in word.entries):
-                    return {self.key(key[0]): self.phrase(value) if value else True for key, value in word.entries}
+                    pairs = [(self.phrase(key), self.phrase(value) if value else True) for key, value in word.entries]
+                    return _dictionary(pairs)
                 return [self.phrase(entry.words) for entry in word.entries]
         return str(word)
+
+
+def _dictionary(pairs: list[tuple[Any, Any]]) -> dict[str, Any]:
+    if not all(isinstance(key, str) for key, _ in pairs) or len(dict(pairs)) < len(pairs):
+        raise ValueError("each attribute needs one name of its own")
+    return dict(pairs)
 
 
 def _unescape(match: re.Match[bytes]) -> bytes:

@@ -31,13 +31,15 @@ def along(b: Builder, vector: Node, axis: int, rank: int) -> Node:
 def _shape(t: Translator, x: Node) -> Shape:
     shape = t.shapes.sizes(x)
     t.require(every(size >= 0 for size in shape), f"a size cannot be negative, as in {show(shape)}")
+    if not t.b.conditional:
+        t.shapes.note_fitting(shape, x.dtype)
     return shape
 
 
 def _starts(t: Translator, starts: Sequence[Node]) -> list[Dim]:
     if any(start.rank for start in starts):
         raise ValueError("each start must be a scalar")
-    return [t.shapes.sizes(start)[0] for start in starts]
+    return [t.shapes.positions(start)[0] for start in starts]
 
 
 @handles("reshape")
@@ -106,7 +108,7 @@ def get_dimension_size(t: Translator, x: Node, *, dim: Axis) -> Node:
 
 @handles()
 def set_dimension_size(t: Translator, x: Node, size: Node, *, dim: Axis) -> Node:
-    return ops.slicing.set_dimension_size(t.b, x, *_starts(t, [size]), dim)
+    return ops.slicing.set_dimension_size(t.b, x, t.shapes.sizes(t.sized(size, ()))[0], dim)
 
 
 def window(b: Builder, x: Node, starts: Sequence[Dim], extents: Sequence[Dim], steps: Sequence[Dim]) -> Node:
@@ -140,12 +142,11 @@ def slice_(
 
 @handles()
 def real_dynamic_slice(t: Translator, x: Node, starts: Node, limits: Node, strides: Node) -> Node:
-    firsts = t.shapes.sizes(starts)
     if limits.op.name == "add" and starts in limits.args:  # the sizes are known, though the starts come from data
         extents = t.shapes.sizes(limits.args[limits.args[0] is starts])
     else:
-        extents = tuple(limit - first for first, limit in zip(firsts, t.shapes.sizes(limits), strict=True))
-    return _slice(t, x, firsts, extents, t.shapes.sizes(strides))
+        extents = tuple(z - a for a, z in zip(t.shapes.sizes(starts), t.shapes.sizes(limits), strict=True))
+    return _slice(t, x, t.shapes.positions(starts), extents, t.shapes.sizes(strides))
 
 
 @handles("dynamic_slice")

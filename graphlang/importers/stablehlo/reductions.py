@@ -120,19 +120,13 @@ def _reduce_window(t: Translator, operands: Sequence[Node], body: Body, *geometr
         raise ValueError(f"its window must have an entry for each axis of {x.type}")
     wide = [axis for axis in range(x.rank) if (sizes[axis], low[axis], high[axis]) != (ONE, ZERO, ZERO)]
     reduction = _reduction((combiners(t, body) or [""])[0], x.dtype)
-    if (
-        len(inputs) == len(wide) == 1
-        and {*steps, *spacings, *dilations} == {ONE}
-        and _is_identity(starts[0], reduction)
-    ):
+    is_plain = len(inputs) == len(wide) == 1 and {*steps, *spacings, *dilations} == {ONE}
+    if is_plain and reduction and _is_identity(starts[0], reduction):  # it may be a running total, from either end
         axis, n = wide[0], x.dims[wide[0]]
         for before, after, flipped in ((n - 1, ZERO, []), (ZERO, n - 1, [axis])):
-            if reduction and b.facts.proves(
-                equal(sizes[axis], n) & equal(low[axis], before) & equal(high[axis], after)
-            ):
-                return [
-                    run(b, "flip", _running(t, run(b, "flip", x, flipped), starts[0], body, reduction, axis), flipped)
-                ]
+            if b.facts.proves(equal(sizes[axis], n) & equal(low[axis], before) & equal(high[axis], after)):
+                totals = _running(t, run(b, "flip", x, flipped), starts[0], body, reduction, axis)
+                return [run(b, "flip", totals, flipped)]
     positive = every(size >= 1 for size in (*sizes, *steps, *spacings, *dilations))
     t.require(positive, "the sizes, strides and dilations of a window must be positive")
     inputs = [padded(t, *pair, low, high, tuple(gap - 1 for gap in spacings)) for pair in zip(inputs, starts)]

@@ -44,7 +44,7 @@ def _windows(
         column = dynamic_slice(b, indices, [*[0] * len(batch), k], [*batch, 1])
         starts[axis] = astype(b, reshape(b, column, batch), I64)
         room = dims[axis] - updates[0].dims[len(batch) + axis]
-        values = set(known.elements[..., k].flat) if known else None
+        values = set(known.elements[..., k].flat) if known and known.is_exact else None
         if values is None or not b.facts.proves(every((value >= 0) & (value <= room) for value in values)):
             doubtful.append(axis)
         elif len(values) == 1:

@@ -1,8 +1,8 @@
 """Follows arithmetic on shapes, which StableHLO does in short tensors of i32.
 
 Such tensors wrap and sizes do not. A result that is proved to fit is *exact*, and replaces the op. One that is not,
-such as `B * T`, is still followed if it comes from the inputs' dims alone: it serves wherever a size is wanted, while
-the typed op stays for any use as data.
+such as `B * T`, is still followed if it comes from the inputs' dims alone: it serves as a shape or a loop's bound,
+while the typed op stays for any use as data or as an index.
 """
 
 import functools
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphlang.dims import I64_MAX, ONE, TRUE, ZERO, Cond, Dim, Facts, Symbol, dim, equal, every
+from graphlang.dims import I64_MAX, ONE, ZERO, Cond, Dim, Facts, Symbol, dim, equal, every
 from graphlang.ir.builder import Builder
 from graphlang.ir.node import Node
 from graphlang.ops.known import MAX_KNOWN, SIZE_ARITHMETIC, SIZE_COMPARISONS
@@ -20,7 +20,7 @@ from graphlang.ops.movement import ravel
 from graphlang.ops.sizes import sizes
 from graphlang.ops.table import Array, Shape, Value
 from graphlang.ops.values import astype, constant_value
-from graphlang_runtime.dtypes import BOOL, DType
+from graphlang_runtime.dtypes import BOOL, I32, I64, DType
 
 MAX_WEIGHT = 1000  # of an expression that is still followed
 COMPARISONS = {"EQ": "equal", "NE": "not_equal", "LT": "less", "LE": "less_equal", "GT": "greater"}
@@ -94,6 +94,11 @@ class Shapes:
         known = self.of(x)
         return tuple(known.elements.flat) if known else sizes(self.b, ravel(self.b, x))
 
+    def positions(self, x: Node) -> Shape:
+        """Like `sizes`, for indices, which may have been meant to wrap."""
+        known = self.of(x)
+        return self.sizes(x) if not known or known.is_exact else sizes(self.b, ravel(self.b, x))
+
     def literal(self, elements: Array, dtype: DType) -> Node:
         """Sizes that are known to fit, as a tensor."""
         elements = np.asarray(elements, object)
@@ -101,9 +106,12 @@ class Shapes:
         self.known.setdefault(node, Known(elements, True))
         return node
 
+    def note_fitting(self, shape: Sequence[Dim], dtype: DType) -> None:
+        self.fitting |= dict.fromkeys(size <= dtype.limits[1] for size in shape if size.constant is None)
+
     def held(self, size: Dim, dtype: DType) -> Node:
-        if size.constant is None:
-            self.fitting[size <= dtype.limits[1]] = None
+        """The size of an axis as a tensor."""
+        self.note_fitting([size], dtype)
         return self.literal(size, dtype)
 
     @contextmanager
@@ -135,12 +143,8 @@ class Shapes:
         fits = every((e >= low) & (e <= min(high, I64_MAX)) for e in elements.flat if isinstance(e, Dim))
         if all(found.is_exact for found in known) and (name in MOVES or self.facts().proves(fits)):
             return self.literal(elements, node.dtype)
-        wide = node.dtype.bits >= 32 and node.dtype.kind == "i"
-        if (
-            (wide or node.dtype is BOOL)
-            and fits.constant is not False
-            and all(e.symbols <= self.dims for e in elements.flat)
-        ):
+        holds_sizes = node.dtype in (BOOL, I32, I64) and fits.constant is not False
+        if holds_sizes and all(e.symbols <= self.dims for e in elements.flat):
             self.known.setdefault(node, Known(elements, False))
         return node
 
@@ -150,7 +154,7 @@ class Shapes:
 
 @functools.lru_cache(1)
 def _assuming(facts: Facts, conds: tuple[Cond, ...]) -> Facts:
-    return facts.assume(every([TRUE, *conds]))
+    return facts.assume(every(conds))
 
 
 def is_short(x: Node) -> bool:
