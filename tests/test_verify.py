@@ -12,6 +12,7 @@ from graphlang.rewriting import passes
 from graphlang.rewriting.driver import Trace
 from graphlang.rewriting.passes import run_passes
 from graphlang.rewriting.written import built_in, built_in_sources, read_rules
+from graphlang.verify import steps
 from graphlang.verify.instances import DTYPE_ORDER, Instances
 from graphlang.verify.rules import verify
 from graphlang_grammar import Source
@@ -125,6 +126,7 @@ def test_finite_allows_rounding(rule):
         "(x: any[N]) where N % 64 == 0 and N > 0 { x[::-1][::-1] => x }",
         "(x, ids) { exp(x)[ids] => exp(x[ids]) }",
         "(x) { relu(relu(x)) => relu(x) }",
+        "(x) { concat(split(x, 2)) => x }",
         "(x: float[...], y: float[...]) { maximum(x, y) => maximum(y, x) }",
         "(a: int[L, M], b: int[M, N]) { (a @ b).T => b.T @ a.T }",
     ],
@@ -142,6 +144,16 @@ def test_a_rule_with_no_instance_fails(rule, reason):
     assert not result.instances and reason in result.problem[0]
 
 
+def test_a_counterexample_has_plain_values():
+    assert re.fullmatch(r"x = f32\[2\] \[[012].0, [012].0\]", verdict("(x: f32[2]) { flip(x) => x }").problem[0])
+
+
+def test_the_command_says_where_a_rule_would_change_the_type(tmp_path):
+    (path := tmp_path / "mine.rules").write_text("rule all_axes(x: f32[...]) { sum(x, 0) => sum(x) }")
+    result = CliRunner().invoke(cli, ["verify", str(path)])
+    assert result.exit_code == 0 and re.search(r"not fire on \d+ more; on one, its replacement is f32,", result.stdout)
+
+
 def test_the_command_prints_a_small_counterexample(tmp_path):
     (path := tmp_path / "mine.rules").write_text("rule plus(x) { x + 0.0 => x }\nrule fine(x: i8[N]) { ~~x => x }\n")
     result = CliRunner().invoke(cli, ["verify", str(path)])
@@ -151,8 +163,9 @@ def test_the_command_prints_a_small_counterexample(tmp_path):
     assert lines[4].startswith("ok     fine")
 
 
-@pytest.mark.parametrize("lines", [3, 130])
-def test_rewrite_names_the_first_step_that_changes_the_result(tmp_path, lines):
+@pytest.mark.parametrize("lines", [1, 29])
+def test_rewrite_names_the_first_step_that_changes_the_result(tmp_path, monkeypatch, lines):
+    monkeypatch.setattr(steps, "MAX_CHECKS", 5)
     body = "x = x * 1\n" * lines + "x = tanh(x)\n" + "x = x * 1\n" * 3 + "return x[ids]"
     (graph := tmp_path / "g.graph").write_text(main("x: f32[N], ids: i64[K]", body))
     (rules := tmp_path / "r.rules").write_text("rule one(a) { a * 1 => a }\nrule wrong(a) { tanh(a) => a }")

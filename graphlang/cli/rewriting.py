@@ -57,5 +57,8 @@ def verify(files: tuple[str, ...], finite: bool) -> None:
             click.echo("".join(f"  {line}\n" for line in verdict.problem), nl=False)
         else:
             click.echo(f"{click.style('ok', fg='green')}     {pattern.name} ({verdict.instances} instances)")
+            if verdict.unfit:
+                reason = min(verdict.unfit, key=len)
+                click.echo(f"  it would not fire on {len(verdict.unfit)} more; on one, {reason}")
     if failed:
         raise GraphError(f"{len(failed)} of {len(patterns)} rules failed: {', '.join(failed)}")

@@ -5,7 +5,7 @@ arithmetic disturbed in the last place, and the results may differ by a few time
 """
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -90,13 +90,14 @@ class _Disturbed(_Recording):
         return np.asarray(wide * (1 + float(info.eps) * shift) + underflow).astype(value.dtype)
 
 
-def _rounding(graph: Graph, inputs: Sequence[Array]) -> tuple[list[Array], bool]:
-    """How far rounding may move each element of each output, and whether anything overflows."""
+def _rounding(graph: Graph, inputs: Sequence[Array]) -> Iterator[tuple[list[Array], bool]]:
+    """After each run: how far rounding has moved each element of each output, and whether anything overflows."""
     exact = reference.run(graph, inputs, first := _Recording())
-    generator = np.random.default_rng(0)
-    runs = [reference.run(graph, inputs, _Disturbed(first.tape, generator)) for _ in range(DISTURBED_RUNS)]
-    spreads = [np.max([abs(_wide(run[k]) - _wide(result)) for run in runs], 0) for k, result in enumerate(exact)]
-    return spreads, first.overflows
+    generator, spreads = np.random.default_rng(0), [np.zeros(()) for _ in exact]
+    for _ in range(DISTURBED_RUNS):
+        run = reference.run(graph, inputs, _Disturbed(first.tape, generator))
+        spreads = [np.maximum(spread, abs(_wide(a) - _wide(b))) for spread, a, b in zip(spreads, run, exact)]
+        yield spreads, first.overflows
 
 
 def difference(
@@ -125,11 +126,11 @@ def difference(
                 doubtful += [(k, excess)] * bool((excess > 0).any())
         if not doubtful:
             return None
-        (left, left_overflows), (right, right_overflows) = _rounding(before, inputs), _rounding(after, inputs)
-        if finite and (left_overflows or right_overflows):
-            return None
-        beyond = any((excess > MARGIN * (left[k] + right[k])).any() for k, excess in doubtful)
-    return Difference(expected, found) if beyond else None
+        for (left, overflows), (right, too) in zip(_rounding(before, inputs), _rounding(after, inputs)):
+            beyond = any((excess > MARGIN * (left[k] + right[k])).any() for k, excess in doubtful)
+            if not beyond or (finite and (overflows or too)):
+                return None
+    return Difference(expected, found)
 
 
 def show_array(array: Array) -> str:

@@ -11,7 +11,7 @@ from graphlang.errors import CompileError
 from graphlang.frontend.annotations import written_dims
 from graphlang.ir.builder import Builder
 from graphlang.ir.graph import Graph
-from graphlang.ir.node import Node, Region
+from graphlang.ir.node import Node, Region, leaves
 from graphlang.ir.prune import prune
 from graphlang.ir.types import TensorType
 from graphlang.ops import OPS
@@ -75,6 +75,7 @@ class Instances:
         self.open_guard = list(pattern.guard)
         self.stages = list(self.plan(pattern.left, "tensor", {}))
         self.nearest = Declined(0, "its pattern is never valid")
+        self.unfit: list[str] = []  # why it would not fire, for each instance that met the guard
 
     def plan(self, part: Any, kind: str, kinds: dict[str, str]) -> Iterator[Stage]:
         """Adds the new variables of `part` to `kinds`, unless they belong to an op inside it."""
@@ -85,7 +86,7 @@ class Instances:
                 yield from self.plan(item, ITEM_KINDS.get(kind, "integer"), kinds)
         elif part.kind == "name":
             kinds.setdefault(part.items[0], kind)
-        elif kind not in ("tensor", "scalar", "ids", "index") or not (call := self.pattern.call(part)):
+        elif kind not in ("tensor", "tensors", "scalar", "ids", "index") or not (call := self.pattern.call(part)):
             for inner in parts(part):
                 yield from self.plan(inner, "tensor" if part.kind == "attribute" else "integer", kinds)
         else:
@@ -102,8 +103,8 @@ class Instances:
             self.open_guard = [part for part in self.open_guard if part not in ready]
             yield Stage(part, next(iter(call.arguments.values())), own, ready)
 
-    def attempt(self, dtype: DType, largest: int) -> Instance | None:
-        """`dtype` is the one that most tensors get."""
+    def attempt(self, dtype: DType, largest: int, below: float = math.inf) -> Instance | None:
+        """`dtype` is the one that most tensors get. The instance has a weight `below` the one given."""
         maker = _Maker(self.pattern, Values(self.random, self.literals, self.finite, largest), dtype)
         for stage in self.stages:
             before = maker.bound
@@ -111,16 +112,38 @@ class Instances:
                 try:
                     maker.bound = dict(before)
                     maker.fill(stage)
+                    if weight(maker.bound) >= below:
+                        return None
+                    maker.check(stage, guard_first=self.nearest.progress > 1)
                     break
                 except Declined as why:
                     self.nearest = max(self.nearest, why, key=lambda reason: reason.progress)
                     if not retry:
                         return None
+                    if not before:
+                        maker.values.choose_sizes()
         try:
             return maker.instance()
         except Declined as why:
             self.nearest = max(self.nearest, why, key=lambda reason: reason.progress)
+            self.unfit += [why.reason] * (why.progress == 3)
             return None
+
+
+def weight(bound: Bindings) -> int:
+    """How hard the values are to read."""
+    nodes = [leaf for leaf in leaves(bound) if isinstance(leaf, Node)]
+    large = sum(type(leaf) is int and abs(leaf) > 99 for leaf in leaves(bound))
+    return sum(node.type.size.offset + node.rank + (node.dtype.kind == "c") for node in nodes) + large
+
+
+class _Recalling(Scope):
+    """Does not build again the stages that are `settled`."""
+
+    settled: dict[int, Value]
+
+    def value(self, syntax: Syntax) -> Value:
+        return self.settled[id(syntax)] if id(syntax) in self.settled else super().value(syntax)
 
 
 class _Maker:
@@ -129,10 +152,13 @@ class _Maker:
         self.bound: Bindings = {}
         self.draws: dict[Node, Callable[[], Array]] = {}
         self.beside: list[int] | None = None
+        self.settled: dict[int, Value] = {}
 
     def value(self, syntax: Syntax) -> Value:
+        scope = _Recalling(self.b, self.pattern.functions, self.bound)
+        scope.settled = self.settled
         try:
-            result = Scope(self.b, self.pattern.functions, self.bound).value(syntax)
+            result = scope.value(syntax)
         except CompileError as error:
             raise Declined(1, f"its pattern is not valid: {error.message}") from None
         if isinstance(result, Node) and math.prod(max(size.offset, 1) for size in result.dims) > 16 * MAX_ELEMENTS:
@@ -145,13 +171,19 @@ class _Maker:
                 self.look_at(stage.first)
             if name not in self.bound:
                 self.bound[name] = self.variable(name, kind)
-        self.look_at(stage.syntax)
-        prove(self.b, self.pattern, stage.guard, self.bound)
 
-    def look_at(self, syntax: Syntax) -> None:
+    def check(self, stage: Stage, guard_first: bool) -> None:
+        """The guard is quicker to try, but its complaints mislead until the pattern has once been valid."""
+        prove(self.b, self.pattern, stage.guard if guard_first else [], self.bound)
+        result = self.look_at(stage.syntax)
+        prove(self.b, self.pattern, [] if guard_first else stage.guard, self.bound)
+        self.settled[id(stage.syntax)] = result
+
+    def look_at(self, syntax: Syntax) -> Value:
         with self.b.region(conditional=False):
             if isinstance(result := self.value(syntax), Node):
                 self.beside = [size.offset if size.constant is not None else 2 for size in result.dims]
+        return result
 
     def variable(self, name: str, kind: str) -> Value:
         values, random, written = self.values, self.values.random, self.pattern.variables.get(name)
@@ -202,7 +234,7 @@ class _Maker:
         return shape
 
     def instance(self) -> Instance:
-        b = self.b
+        b, self.settled = self.b, {}
         with b.region(conditional=False) as left:
             if not isinstance(result := self.value(self.pattern.left), Node):
                 raise Declined(1, "its pattern is not a tensor")

@@ -57,9 +57,13 @@ class Values:
         self.random, self.finite = random, finite
         self.literals = [near for value in literals for near in (value, value, -value, value + 1, value - 1)]
         whole = [value for value in self.literals if type(value) is int and 0 <= value <= MAX_ELEMENTS]
-        choices = [0, 1, *range(1, largest + 1), *range(2, largest + 1), *random.sample(whole, min(len(whole), 2))]
-        self.palette = random.choices(choices, k=random.choice([1, 2, 3]))
-        self.shape = self.sizes(random.choice([0, 1, 1, 1, 2, 2, 2, 3, 3, 4]))
+        own = random.sample(whole, min(len(whole), 2))
+        self.choices = [0, 1, *range(1, largest + 1), *range(2, largest + 1), *own]
+        self.choose_sizes()
+
+    def choose_sizes(self) -> None:
+        self.palette = self.random.choices(self.choices, k=self.random.choice([1, 2, 3]))
+        self.shape = self.sizes(self.random.choice([0, 1, 1, 1, 2, 2, 2, 3, 3, 4]))
 
     def chance(self, probability: float) -> bool:
         return self.random.random() < probability
@@ -122,7 +126,9 @@ class Values:
         ids = [self.random.randrange(low, limit) for _ in range(count)]
         if ids and self.chance(0.5):
             step = self.random.choice([1, 1, 2, -1, -2])
-            ids = [ids[0] + k * step for k in range(count)]
+            reach = (count - 1) * step
+            first = ids[0] if self.chance(0.2) else max(min(ids[0], limit - 1 - max(reach, 0)), low - min(reach, 0))
+            ids = [first + k * step for k in range(count)]
         return np.array(ids, np.int64).astype(dtype.numpy).reshape(shape)
 
     def elements(self, shape: Sequence[int], dtype: DType) -> Array:
