@@ -157,6 +157,12 @@ def test_strings_stay_text(text):
     assert text in data_of(page)["strings"] and page.count("</script>") == 2 and "<b>&amp;" not in page
 
 
+def test_long_names_keep_their_ends_and_numbers_their_starts():
+    body = "encoder_layer_0_query = exp(x); return encoder_layer_0_query * 0.7978845608028654"
+    texts = texts_of(gl.parse(f"graph main(x: f64[N]) {{ {body} }}")._repr_svg_())
+    assert any(text.startswith("…layer_0_query * 0.79788") for text in texts)
+
+
 def test_control_characters_and_missing_spans():
     graph = gl.parse("graph main(x: f32[N], ids: i64[K]) { return x[ids], x }")
     for node in (*graph.inputs, *graph.body.walk()):

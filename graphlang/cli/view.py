@@ -1,5 +1,8 @@
 """The command that draws a graph."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import click
@@ -15,6 +18,18 @@ def _stage(context: click.Context, option: click.Parameter, name: str) -> str:
     if name not in STAGES:
         raise click.BadParameter(f"the stages are {', '.join(STAGES)}")
     return name
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Nearly all that a page is made from stays alive, so looking for garbage would only cost time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @main.command()
@@ -34,6 +49,7 @@ def _stage(context: click.Context, option: click.Parameter, name: str) -> str:
     callback=_stage,
     help="Stop at this stage: source, one of rewrite's passes, or kernels.",
 )
+@_without_collection()
 def view(origin: api.Origin, output: Path | None, until: str) -> None:
     """Draw a graph and its rewriting."""
     from graphlang.view.dot import as_dot, render

@@ -7,7 +7,7 @@ from html import escape
 
 from graphlang.ir.graph import Graph
 from graphlang.view.listings import Listing
-from graphlang.view.picture import Box, Picture, shorten, split
+from graphlang.view.picture import Box, Picture, abridge, shorten, split
 from graphlang.view.sketch import sketch_graph
 
 # The fill and the line of each kind of box, as in the page's light theme.
@@ -55,7 +55,9 @@ def _statements(picture: Picture, prefix: str, margin: str) -> Iterator[str]:
 
     yield from within(None, margin)
     for source, target, is_size in picture.links:
-        label = _text(shorten(source.name if is_size else ": ".join(filter(None, (source.name, source.type))), 60))
+        label = _text(
+            shorten(source.name if is_size else ": ".join(filter(None, (abridge(source.name), source.type))), 60)
+        )
         yield f'{margin}{ids[source]} -> {ids[target]} [label=" {label}"{", style=dashed" * is_size}]'
     for above, below in picture.guides():
         yield f"{margin}{ids[above]} -> {ids[below]} [style=invis]"

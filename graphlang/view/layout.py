@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from graphlang.view.dot import render
-from graphlang.view.picture import Box, Picture, shorten
+from graphlang.view.picture import Box, Picture, abridge, shorten
 
 # In pixels, for the monospaced fonts of page.css. Rounding widths up makes more pictures equal.
 TITLE_WIDTH, SMALL_WIDTH, PADDING, GRAIN = 7.3, 6.1, 18, 12
@@ -15,7 +15,7 @@ STYLE = 'nodesep=0.25 ranksep=0.28 nslimit=4 node [shape=box fixedsize=true labe
 
 def labels(box: Box) -> tuple[str, str, str, str]:
     """The title, the detail, and the name and type that hang under the box on its way out."""
-    return shorten(box.title, 44), shorten(box.detail, 28), shorten(box.name, 24), shorten(box.type, 44)
+    return shorten(box.title, 44), shorten(box.detail, 31), abridge(box.name), shorten(box.type, 44)
 
 
 def _width(pixels: float) -> int:

@@ -1,14 +1,13 @@
 """The HTML page: one file that holds the viewer's own code, and everything that it shows as JSON."""
 
-import gc
 import json
 import re
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from html import escape
 from importlib.resources import files
 from itertools import accumulate
+from pathlib import PurePath
 from typing import Any
 
 from graphlang.ir.graph import Graph
@@ -60,7 +59,7 @@ class _Data:
         if span.source not in self.sources:
             lines = span.source.text.removesuffix("\n").split("\n")
             starts = list(accumulate((len(line) + 1 for line in lines[:-1]), initial=0))
-            self.sources[span.source] = self.document(span.source.name, lines), starts
+            self.sources[span.source] = self.document(PurePath(span.source.name).name, lines), starts
         document, starts = self.sources[span.source]
         first, last = bisect_right(starts, span.start) - 1, bisect_right(starts, span.end) - 1
         return [document, first, span.start - starts[first], last, span.end - starts[last]]
@@ -132,19 +131,6 @@ def _count(graph: Graph) -> int:
     return inside(graph.body.nodes)
 
 
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """Nearly all that a page is made from stays alive, so looking for garbage would only take a fifth of the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_without_collection()
 def as_html(graph: Graph, title: str, until: str = KERNELS) -> str:
     trace, data = Trace(), _Data()
     if until != SOURCE:

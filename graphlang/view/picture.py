@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
@@ -109,6 +110,11 @@ def shorten(text: str, limit: int = MAX_LABEL) -> str:
     if not text.isprintable():
         text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[: limit + 1])
     return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def abridge(text: str) -> str:
+    """Keeps the ends of long names, which is where an imported model's differ. Numbers and keywords stay whole."""
+    return re.sub(r"(?<![\w.])[^\W\d][\w.]{3,}([\w.]{13})(?![\w.=])", r"…\1", text)
 
 
 def collapse(picture: Picture, run: list[Box]) -> Picture:

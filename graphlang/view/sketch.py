@@ -8,7 +8,9 @@ from graphlang.dims import Cond, Dim, Symbol
 from graphlang.ir.graph import Graph
 from graphlang.ir.node import FOR, IF, NO_VALUE, Node, leaves
 from graphlang.view.listings import Recorder
-from graphlang.view.picture import Box, Excerpt, Link, Picture
+from graphlang.view.picture import Box, Excerpt, Link, Picture, abridge
+
+MAX_DETAIL = 300  # characters; a constant's text may be very long
 
 # An op's colour comes from its family in the op table.
 FAMILIES = {
@@ -101,8 +103,10 @@ class Sketch:
         name, text = node.op.name, self.printer.expressions.get(node, "")
         if text.startswith(f"{name}("):
             text = text[len(name) + 1 : -1]
+        if name == "load":
+            text = node.operands["weights"].name
         says_nothing = len(node.args) == 1 and self.printer.value(node.args[0]) == text.lstrip("-~")
-        return self.box(kind_of(node), name, "" if says_nothing else text, node, node)
+        return self.box(kind_of(node), name, "" if says_nothing else abridge(text[:MAX_DETAIL]), node, node)
 
     def literals(self, values: Sequence[Node]) -> str:
         return " or ".join(self.printer.value(value, bare=True) for value in values if is_literal(value))

@@ -150,8 +150,11 @@ function pickLine(document, line) {
 
 function search(jump = true) {
   const query = $("#search").value.trim().toLowerCase();
+  // A box may show only the end of a long name, and the listing has all of it.
+  const listed = ({ name, excerpt }) =>
+    name.includes("…") && excerpt ? excerpt.document.lines[excerpt.first].split(":")[0] : name;
   const has = (box) =>
-    !box.elsewhere && `${box.title} ${box.name}: ${box.type}\n${box.detail}`.toLowerCase().includes(query);
+    !box.elsewhere && `${box.title} ${listed(box)}: ${box.type}\n${box.detail}`.toLowerCase().includes(query);
   matches = canvases.flatMap((canvas) => {
     const found = query ? canvas.boxes.filter(has) : [];
     canvas.mark("match", found);

@@ -76,9 +76,8 @@ class Canvas {
   open(k) {
     this.picture = this.parts[(this.chooser.selectedIndex = k)];
     this.drawn = new Map([
-      ...this.picture.boxes.filter((box) => box.members).map((box) => [box, drawBox(box)]),
       ...this.picture.links.map((link) => [link, drawLink(link)]),
-      ...this.picture.boxes.filter((box) => !box.members).map((box) => [box, drawBox(box)]),
+      ...this.picture.boxes.map((box) => [box, drawBox(box)]), // groups come before what they hold
     ]);
     for (const [item, element] of this.drawn) element.item = item;
     this.scene.replaceChildren(...this.drawn.values());
@@ -115,7 +114,7 @@ class Canvas {
     const scale = isWhole || whole >= READABLE ? whole : Math.max(READABLE, Math.min(0.9, across));
     // What is too large starts at the top, and is centred on the boxes that are then in view.
     const seen = picture.boxes.filter((box) => !box.members && box.y * scale < height);
-    const middle = seen.reduce((sum, box) => sum + box.x + box.width / 2, 0) / seen.length;
+    const middle = seen.map((box) => box.x + box.width / 2).sort((a, b) => a - b)[seen.length >> 1];
     const x = width / 2 - (picture.width * scale <= width ? picture.width / 2 : middle) * scale;
     this.place(x, Math.max(MARGIN, (height - picture.height * scale) / 2), scale);
   }
