@@ -17,14 +17,16 @@ lint: .venv/.test
 	$(BIN)/mypy
 
 bench: .venv/.bench
-	$(BIN)/python benchmarks/run.py
+	$(BIN)/python benchmarks/run.py --rounds 3
+	$(BIN)/python benchmarks/loops.py
 
 test-gpu: .venv/.test .venv/.cuda
 	GRAPHLANG_TEST_DEVICE=cuda $(BIN)/pytest -q
 
 bench-gpu: .venv/.cuda
 	$(BIN)/pip install -q torch "jax[cuda12]"
-	$(BIN)/python benchmarks/run.py --device cuda
+	$(BIN)/python benchmarks/run.py --device cuda --rounds 3
+	$(BIN)/python benchmarks/gpu_bandwidth.py
 
 .venv/.base: pyproject.toml
 	$(PYTHON) -m venv .venv

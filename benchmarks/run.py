@@ -1,105 +1,100 @@
-"""Times graphlang beside its peers, and prints a table.
+"""Times graphlang beside its peers, and prints a table for each group. ORT is ONNX Runtime.
 
-Each engine runs in a process of its own, so that no thread pool disturbs another, and checks its results against NumPy.
+Each engine runs in a process of its own, and its results are checked against NumPy's. A time is the median over rounds
+of the median over batches of calls. A peer that cannot run a case, or gets it wrong, has a dash.
 """
 
 import argparse
-import functools
-import multiprocessing
+import importlib.metadata
+import json
+import os
+import pickle
+import platform
+import re
 import statistics
+import sys
+import tempfile
+from pathlib import Path
 
 import numpy as np
 
-from cases import CASES, indices, normal
+import report
+from case import each
+from cases import parse_options
 from peers import ENGINES, PEERS
-from timing import median_seconds, show
+from timing import as_tuple, check, in_process, median_seconds
 
-ROUNDS = 3
-
-
-def measure(engine, device, rows):
-    seconds = []
-    for name, large in rows:
-        case = CASES[name]
-        inputs = case.inputs(large)
-        call, to_numpy = ENGINES[engine](case, inputs, device)
-        np.testing.assert_allclose(to_numpy(call()), case.peer(np, *inputs), rtol=1e-4, atol=1e-4)
-        seconds.append(median_seconds(call))
-    return seconds
+SECONDS = 0.15
 
 
-def compare(engines, device, rows):
-    rounds = {engine: [] for engine in engines}
-    for engine in engines * ROUNDS:
-        with multiprocessing.get_context("spawn").Pool(1) as process:
-            rounds[engine].append(process.apply(measure, (engine, device, rows)))
-    print(f"| Case | Size | {' | '.join(engines)} | Speed-up |\n|---|---|{'--:|' * (len(engines) + 1)}")
-    ratios = []
-    for position, (name, large) in enumerate(rows):
-        ours, *peers = (statistics.median(times[position] for times in rounds[engine]) for engine in engines)
-        ratios.append(min(peers) / ours)
-        cells = [name, "large" if large else "small", *map(show, [ours, *peers]), f"{ratios[-1]:.2f}x"]
-        print(f"| {' | '.join(cells)} |")
-    overall, small, large = map(statistics.geometric_mean, (ratios, ratios[::2], ratios[1::2]))
-    print(f"\nGeometric mean over the fastest peer: {overall:.2f}x (small {small:.2f}x, large {large:.2f}x)")
+def save_expected(rows, folder):
+    """In a process of its own too, since NumPy's matrix products leave threads spinning."""
+    for number, row in enumerate(rows):
+        Path(folder, str(number)).write_bytes(pickle.dumps(each(row.case.numpy)[0](np, *row.inputs())))
 
 
-def loops():
-    import graphlang as gl
-
-    print("\n| Loop | Time | Compared with | Time | Ratio |\n|---|--:|---|--:|--:|")
-
-    def row(name, call, other_name, other):
-        np.testing.assert_allclose(call(), other(), rtol=1e-9, atol=1e-6)
-        pairs = [(median_seconds(call), median_seconds(other)) for _ in range(ROUNDS)]
-        ours, theirs = map(statistics.median, zip(*pairs))
-        print(f"| {name} | {show(ours)} | {other_name} | {show(theirs)} | {ours / theirs:.2f} |")
-
-    for dims, x, count in (
-        (", D", normal(50_000, 128), 50_000),
-        ("", normal(1_000_000), 1_000_000),
-        (", D", normal(100, 16), 20),
-    ):
-        header, ids = f"graph main(x: f32[N{dims}], ids: i64[K])", indices(len(x), count)
-        loop = gl.compile(
-            gl.parse(f"{header} {{ y = zeros([K{dims}], f32); for i in range(K) {{ y[i] = x[ids[i]] }}; return y }}")
-        )
-        direct = gl.compile(gl.parse(f"{header} {{ return x[ids] }}"))
-        name = f"`y[i] = x[ids[i]]`, {count:,} of {list(x.shape)}"
-        row(name, functools.partial(loop, x, ids), "`x[ids]`", functools.partial(direct, x, ids))
-    x = normal(2_000_000).astype(np.float64)
-    for name, body in {
-        "`s += x[i]; y[i] = s`": "y = zeros_like(x); s = 0.0; for i in range(N) { s += x[i]; y[i] = s }",
-        "`y[i] = y[i - 1] + x[i]`": "y = x; for i in range(1, N) { y[i] = y[i - 1] + x[i] }",
-    }.items():
-        scan = gl.compile(gl.parse(f"graph main(x: f64[N]) {{ {body}; return y }}"))
-        row(f"{name}, 2,000,000 elements", functools.partial(scan, x), "`np.cumsum`", functools.partial(np.cumsum, x))
+def measure(name, device, rows, folder):
+    """For each row, the time of the engine's fastest form, or None."""
+    engine, best = ENGINES[name], []
+    for number, row in enumerate(rows):
+        inputs, expected, times = row.inputs(), pickle.loads(Path(folder, str(number)).read_bytes()), []
+        for form in engine.forms(row.case):
+            try:
+                call = engine.prepare(form, inputs, device)
+                results = [engine.to_numpy(result) for result in as_tuple(call())]
+                check(results, expected, row.case.tolerance)
+                assert not any(np.may_share_memory(y, x) for y in results for x in inputs), "the result is a view"
+                del results
+                times.append(median_seconds(call, SECONDS, least=3))
+            except Exception as error:
+                print(f"{name}, {row}: {type(error).__name__}: {str(error)[:200]}", file=sys.stderr)
+        best.append(min(times, default=None))
+    return best
 
 
-def bandwidth():
-    """Bytes read and written in a second, on arrays far larger than a GPU's cache, beside a plain copy."""
-    import cupy
+def version(name):
+    package = ENGINES[name].package
+    return getattr(importlib.import_module(package), "__version__", None) or importlib.metadata.version(package)
 
-    import graphlang as gl
-    from peers import finished
 
-    x, ids = cupy.ones((256, 1024, 1024), "f4"), cupy.random.permutation(256 * 1024)
-    copy = 2 * x.nbytes / median_seconds(finished(x.copy))
-    print(f"\n| Case | GB/s | Of a copy |\n|---|--:|--:|\n| copy | {copy / 1e9:.0f} | 100% |")
-    for body, traffic in {"x.reshape(B * M, N)[ids]": 2, "band_part(x, -1, 0)": 1.5}.items():
-        function = gl.compile(gl.parse(f"graph main(x: f32[B, M, N], ids: i64[K]) {{ return {body} }}"), "cuda")
-        rate = traffic * x.nbytes / median_seconds(finished(functools.partial(function, x, ids)))
-        print(f"| `{body}` | {rate / 1e9:.0f} | {rate / copy:.0%} |")
+def machine():
+    info = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return f"{cores} cores of {model[1] if model else platform.machine()}, Python {platform.python_version()}"
+
+
+def compare(engines, device, rows, rounds):
+    runs = {name: [] for name in engines}
+    with tempfile.TemporaryDirectory() as folder:
+        in_process(save_expected, rows, folder)
+        for name in engines * rounds:
+            runs[name].append(in_process(measure, name, device, rows, folder))
+    records = []
+    for number, row in enumerate(rows):
+        times = {name: [run[number] for run in runs[name]] for name in engines}
+        medians = {name: None if None in found else statistics.median(found) for name, found in times.items()}
+        records.append({**row._asdict(), "seconds": medians, "rounds": times})
+    return records
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("only", nargs="?", default="", help="a part of the names of the cases to run")
     parser.add_argument("--device", choices=PEERS, default="cpu")
     parser.add_argument("--peers", nargs="+", choices=list(ENGINES)[1:])
-    options = parser.parse_args()
-    if rows := [(name, large) for name in CASES if options.only in name for large in (False, True)]:
-        compare(["graphlang", *(options.peers or PEERS[options.device])], options.device, rows)
-    extra = loops if options.device == "cpu" else bandwidth
-    if options.only in extra.__name__:
-        extra()
+    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--json", type=Path, help="where to save the raw results, which report.py reads")
+    parser.add_argument("--plot", type=Path, help="where to draw them, as .svg or .png")
+    options, rows = parse_options(parser)
+    engines = ["graphlang", *(options.peers or PEERS[options.device])]
+    if (load := os.getloadavg()[0]) > 1:
+        print(f"The load average is {load:.1f}. On a busy machine, peers that spin look far too slow.", file=sys.stderr)
+    versions = {name: version(name) for name in engines}
+    results = {"machine": machine(), "device": options.device, "versions": versions}
+    results["cases"] = compare(engines, options.device, rows, options.rounds)
+    if options.json:
+        options.json.write_text(json.dumps(results, indent=1) + "\n")
+    report.print_tables(results)
+    if options.plot:
+        report.plot(results, options.plot)
+    sys.exit(any(record["seconds"]["graphlang"] is None for record in results["cases"]))

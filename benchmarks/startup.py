@@ -1,0 +1,84 @@
+"""What is paid before and between the kernels: compiling, meeting new shapes, starting a process, and a call."""
+
+import argparse
+import functools
+import importlib
+import pkgutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+from data import indices, normal
+from timing import check, empty_cache, heading, in_rounds, median_seconds, row, show
+
+SAMPLE = Path(__file__).parent.parent / "samples/embed.graph"
+
+
+def embed(table, pos, ids):
+    h = table[ids] + pos[: ids.shape[1]]
+    c = h - h.mean(-1, keepdims=True)
+    return c / ((c * c).mean(-1, keepdims=True) + 1e-5) ** 0.5
+
+
+def with_graphlang():
+    """Does the imports, and gives what makes the function and what places an input."""
+    import graphlang as gl
+
+    for package in ("graphlang_runtime.cpu", "graphlang.frontend", "graphlang.rewriting", "graphlang.fuse"):
+        for module in pkgutil.iter_modules(importlib.import_module(package).__path__, f"{package}."):
+            importlib.import_module(module.name)
+    return lambda: gl.compile(gl.load(SAMPLE)), np.asarray
+
+
+def with_jax():
+    import jax
+
+    return lambda: jax.jit(embed), jax.device_put
+
+
+def measure(engine, count):
+    """The time to the first result on an empty cache, and to the last of `count` shapes."""
+    make, place = engine()
+    table, pos = normal(5000, 128), normal(count + 8, 128)
+    batches = [indices(5000, 1 + k % 8, 8 + k) for k in range(count)]
+    placed_table, placed_pos, *placed = map(place, [table, pos, *batches])
+    with empty_cache():
+        start, results, times = time.perf_counter(), [], []
+        function = make()
+        for ids in placed:
+            results.append(np.asarray(function(placed_table, placed_pos, ids)))
+            times.append(time.perf_counter() - start)
+    check(results, [embed(table, pos, ids) for ids in batches])
+    return times[0], times[-1]
+
+
+def process_seconds(*words):
+    start = functools.partial(subprocess.run, [sys.executable, *words], check=True, capture_output=True)
+    return median_seconds(start, 1)
+
+
+def call_seconds():
+    import graphlang as gl
+
+    function, x = gl.compile(gl.parse("graph main(x: f32[N], y: f32[N]) { return x + y }")), normal(1)
+    return [median_seconds(functools.partial(add, x, x)) for add in (function, np.add)]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--shapes", type=int, default=200)
+    parser.add_argument("--rounds", type=int, default=1)
+    options = parser.parse_args()
+    first, last = zip(*in_rounds(measure, [with_graphlang, with_jax], options.rounds, options.shapes).values())
+    run = process_seconds("-m", "graphlang", "run", SAMPLE, "-itable=[[1, 2]]", "-ipos=[[3, 4]]", "-iids=[[0]]")
+    heading(["On samples/embed.graph", "Beside"], ["graphlang", "The other", "Speed-up"])
+    for name, other, (ours, theirs) in (
+        ("The first result, imports done and cache empty", "jax.jit", first),
+        (f"{options.shapes} shapes, compilation included", "jax.jit", last),
+        ("A cached `graphlang run`", "`import numpy`", (run, process_seconds("-c", "import numpy"))),
+        ("A call that adds one number to another", "`np.add`", call_seconds()),
+    ):
+        row(name, other, show(ours), show(theirs), f"{theirs / ours:.2f}x")
