@@ -196,7 +196,7 @@ def binary(op: str, a: Expr, b: Expr) -> Expr:
 
 
 def intrinsic(name: str, *args: Operand) -> Expr:
-    """sqrt, fabs, floor, ceil, trunc, roundeven, copysign, or fmuladd (`a * b + c`, fused where the machine can)."""
+    """sqrt, fabs, floor, ceil, trunc, roundeven, copysign, fma (`a * b + c`, fused) or fmuladd (fused if faster)."""
     first = next(arg for arg in args if isinstance(arg, Expr))
     return Expr.of("intrinsic", first.dtype, *map(first.like, args), attr=name)
 
@@ -282,6 +282,8 @@ def transform(roots: list[Expr], change: Callable[[Expr, Expr], Expr]) -> list[E
             if args == e.args
             else binary(e.op, *args)
             if e.op in _FOLD
+            else when(args[0], args[1], args[2], e.attr)
+            if e.op == "when"
             else Expr.of(e.op, e.dtype, *args, attr=e.attr)
         )
         new[e] = change(e, rebuilt)
