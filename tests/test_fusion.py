@@ -7,6 +7,7 @@ import graphlang as gl
 from engines import Engines, assert_same, compile, main
 from graphlang import api
 from graphlang_runtime import program as p
+from graphlang_runtime.dtypes import DTYPES
 
 INPUTS = "x: f32[N, D], w: f32[K], ids: i64[K]"
 
@@ -108,3 +109,45 @@ def test_a_carried_tensor_may_grow_to_or_from_one_element():
         main("x: f32[1]", "a, b = x[:0], x; for i in range(1) { a = concat([a, x]); b = concat([b, -x]) }; return a, b")
     )
     engines.check([5], want=(np.array([5], "f4"), np.array([5, -5], "f4")))
+
+
+@pytest.mark.parametrize("dtype", ["bool", "i16", "f32", "f64", "c128"])
+def test_transpositions_in_blocks(dtype):
+    run = compile(gl.parse(main(f"x: {dtype}[A, B, C]", "return x.mT, x.T, where(x.mT == 0, x[:, ::-1].mT, x.mT)")))
+    for shape in [(2, 3, 0), (1, 1, 1), (3, 16, 16), (2, 70, 45), (35, 600, 33)]:
+        x = np.random.default_rng(0).integers(0, 99 if dtype != "bool" else 2, shape).astype(DTYPES[dtype].numpy)
+        assert_same(run(x), (x.mT, x.T, np.where(x.mT == 0, x[:, ::-1].mT, x.mT)))
+
+
+@pytest.mark.parametrize("count", [2, 3, 4])
+def test_stacking_on_the_last_axis(count):
+    parts = ", ".join(["x", "-x", "x + 1", "x * x"][:count])
+    run = compile(gl.parse(main("x: f32[M, N]", f"return stack([{parts}], -1), stack([{parts}], -1)[:, ::-1] > 1")))
+    for n in (0, 1, 16, 37):
+        x = np.arange(3 * n, dtype="f4").reshape(3, n)
+        want = np.stack(eval(parts), -1)
+        assert_same(run(x), (want, want[:, ::-1] > 1))
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2, None])
+def test_running_sums_keep_their_order(axis):
+    run = gl.compile(gl.parse(main("x: f32[A, B, C]", f"return cumsum(x * 3, {axis}), cumsum(x[:, :1] > 0, {axis})")))
+    for shape in [(2, 0, 3), (1, 1, 1), (5, 7, 3), (40, 30, 1100)]:
+        x = np.random.default_rng(0).standard_normal(shape, "f4")
+        x.flat[:1] = -0.0
+        assert_same(run(x), (np.cumsum(x * 3, axis), np.cumsum(x[:, :1] > 0, axis)))
+
+
+@pytest.mark.parametrize("row", ["", ", D"])
+def test_a_scatter_shared_among_threads_keeps_its_order(row):
+    body = "y = x; z = x; y[ids] += v; z[ids] = v; return y, z"
+    run, random = (
+        gl.compile(gl.parse(main(f"x: f32[N{row}], ids: i64[K], v: f32[K{row}]", body))),
+        np.random.default_rng(0),
+    )
+    for n, k in [(1, 5), (7, 0), (501, 70_000)]:
+        x, v = (random.standard_normal((count, 19) if row else count, "f4") for count in (n, k))
+        ids, y, z = random.integers(-n, n, k), x.copy(), x.copy()
+        np.add.at(y, ids, v)
+        z[ids] = v
+        assert_same(run(x, ids, v), (y, z))

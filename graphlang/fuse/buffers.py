@@ -103,10 +103,15 @@ class Buffers:
         self.homes[buffer] = scope
 
     def kernel(
-        self, tensor: Tensor, scope: Scope, place: Callable[[Site, Index], Dim] | None = None, on_trial: bool = False
+        self,
+        tensor: Tensor,
+        scope: Scope,
+        place: Callable[[Site, Index], Dim] | None = None,
+        on_trial: bool = False,
+        sums_along: int | None = None,
     ) -> p.Kernel:
         """Writes each element at `place`, or in row-major order. The caller fills in the address."""
-        if place is None and tensor.is_lazy and tensor.node.op in (reshape, copy):
+        if place is None and sums_along is None and tensor.is_lazy and tensor.node.op in (reshape, copy):
             # The order of the elements is the same, and the shape with more axes needs no division.
             tensor = max(tensor, tensor.inputs[0], key=lambda t: t.axes)
 
@@ -114,11 +119,12 @@ class Buffers:
             site, index, loops = root.loops(tensor.dims, "parallel")
             value = site.read(tensor, index)
             position = site.expr(place(site, index) if place else flatten(index, tensor.dims))
-            loops, (position, value) = root.nest.merge(loops, [position, value])
+            along = None if sums_along is None or index[sums_along] == 0 else site.expr(index[sums_along])
+            loops, (position, value) = root.nest.merge(loops, [position, value], along)
             lines = sorted({t.node.span.line for t in (*root.nest.copies, tensor) if t.node.span})
             counters, extents = (root.nest.symbols[s] for s, _ in loops), (root.expr(extent) for _, extent in loops)
             store = p.Store(NOWHERE, position, value)
-            kernel = p.Kernel(tuple(counters), tuple(extents), store, tuple(f"line {n}" for n in lines))
+            kernel = p.Kernel(tuple(counters), tuple(extents), store, tuple(f"line {n}" for n in lines), along)
             if root.nest.product and not find_product(kernel):
                 raise root.nest.store_product(root.nest.product)
             return kernel

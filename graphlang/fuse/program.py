@@ -3,6 +3,7 @@
 from collections import ChainMap, Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from graphlang.dims import Cond, Dim, Facts, Symbol, all_atoms, equal, every, product
@@ -18,6 +19,7 @@ from graphlang.ir.prune import carrying, prune
 from graphlang.ops import checks
 from graphlang.ops.linear import matmul
 from graphlang.ops.movement import copy, flatten, put, reshape, unflatten
+from graphlang.ops.ordering import cumsum
 from graphlang.ops.sizes import as_i64
 from graphlang.ops.slicing import clamp_starts, dynamic_update_slice
 from graphlang.ops.table import Definition
@@ -169,6 +171,8 @@ class _Writer(Buffers):
         elif op is matmul and op.name in self.fused_steps and node.dtype.kind == "f":
             self.view(operands["x"])  # it is read again for each panel of columns
             self.tensors[node] = maps.lazy(node, self.scope, self.tensors)
+        elif op is cumsum and op.name in self.fused_steps and node.dtype.kind != "c":
+            self.running_sum(node, operands["x"], operands["axis"])
         elif isinstance(op, Definition) and op.is_step:
             self.step(node, operands)
         elif op in (reshape, copy) and operands["x"].buffer and operands["x"].value is None:
@@ -197,6 +201,14 @@ class _Writer(Buffers):
             return flatten(put(moved, axis, starts[axis] + index[axis] * step) if step else moved, x.dims)
 
         self.define(node, buffer=self.update(node, x, update, place, needed))
+
+    def running_sum(self, node: Node, x: Tensor, axis: int) -> None:
+        if x.cost >= WORTH_STORING:  # a running sum along a row has no lanes to compute that in
+            self.store(x)
+        kernel, buffer = self.kernel(x, self.scope, sums_along=axis), var(node.name or "sums")
+        self.allocate(self.define(node, buffer=buffer), buffer, self.scope)
+        self.scope.block.append(replace(kernel, store=replace(kernel.store, address=buffer)))
+        self.record(self.scope.block[-1], node)
 
     def step(self, node: Node, operands: dict[str, Any]) -> None:
         arrays = tuple(self.view(t) for t in operands.values() if isinstance(t, Tensor))

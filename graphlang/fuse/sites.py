@@ -18,6 +18,7 @@ from graphlang.ops.movement import flatten, reshape
 from graphlang.ops.reductions import REDUCTION_COST
 from graphlang_runtime.dtypes import I64
 from graphlang_runtime.expr import Expr, const, load, reduction, substitute, var, walk, when
+from graphlang_runtime.loops import is_near, strides
 
 WORTH_STORING = 8  # from this cost on, an element is not computed again for each use
 MAX_COPIES = 4  # of one tensor's element in a kernel, at different indices
@@ -61,7 +62,9 @@ class Nest:
         exprs = [self.symbols.get(s) or self.scope.variables[s] for size in dims for s in size.symbols]
         return set().union(*(e.free for e in exprs))
 
-    def merge(self, loops: list[tuple[Symbol, Dim]], roots: list[Expr]) -> tuple[list[tuple[Symbol, Dim]], list[Expr]]:
+    def merge(
+        self, loops: list[tuple[Symbol, Dim]], roots: list[Expr], apart: Expr | None = None
+    ) -> tuple[list[tuple[Symbol, Dim]], list[Expr]]:
         """Joins loops i and j wherever they appear only as `i * J + j`, so that the inner loop is long."""
         sizes, bare = self.sizes_in(roots)
         merged: list[tuple[Symbol, Dim]] = []
@@ -70,7 +73,7 @@ class Nest:
             inner, length = merged[-1] if merged else (outer, ZERO)
             if (
                 merged
-                and not {self.symbols[outer], self.symbols[inner]} & bare
+                and not {self.symbols[outer], self.symbols[inner]} & {*bare, apart}
                 and all(_joint(s, outer, inner, length) for s in sizes)
             ):
                 merged[-1] = inner, length * extent
@@ -184,7 +187,7 @@ class Site:
             assert tensor.element
             site.elements[tensor, index] = element = tensor.element(site, index)
             self.nest.path.pop()
-            if self.divides_for_each(tensor, element):
+            if self.divides_for_each(tensor, element) or self.strides_again(tensor, element, uses):
                 raise StoreFirst(tensor)
         return self.elements[tensor, index]
 
@@ -212,6 +215,13 @@ class Site:
             return False
         divisions = (e for e in walk([element]) if e.op == "div" and e.dtype is I64 and e.args[1].op != "const")
         return tensor.inputs[0].axes > tensor.axes and any(self.counter in e.free for e in divisions)
+
+    def strides_again(self, tensor: Tensor, element: Expr, uses: set[Expr]) -> bool:
+        """Whether a vector's elements lie far apart, and would be gathered anew for every row."""
+        if tensor.axes != 1 or tensor.owner or tensor is self.nest.result or element.op != "load" or not self.counter:
+            return False
+        stride = strides([element], self.counter).get(element.args[1], 1)
+        return stride != "irregular" and not is_near(stride) and self.repeats(tensor, uses)
 
     def chain(self) -> Iterator[Site]:
         site: Site | None = self

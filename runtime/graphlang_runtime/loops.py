@@ -14,6 +14,19 @@ UNKNOWN_TRIPS = 16
 Stride = int | Literal["even", "irregular"]
 
 
+def ceiling(top: Expr, bottom: Expr | int) -> Expr:
+    return (top + bottom - 1) / bottom
+
+
+def is_multiple(e: Expr, factor: Expr) -> bool:
+    """Whether that shows in the way that it is written."""
+    if e.value is not None and factor.value:
+        return bool(e.value % factor.value == 0)
+    if e is factor or e.value == 0 or e.op not in ("add", "sub", "mul"):
+        return e is factor or e.value == 0
+    return (any if e.op == "mul" else all)(is_multiple(arg, factor) for arg in e.args)
+
+
 def accesses(store: Store) -> list[Expr]:
     """The store as expressions, with its target as a load."""
     return [load(store.value.dtype, store.address, store.index), store.value, store.guard]
@@ -52,6 +65,12 @@ def step_along(e: Expr, counter: Expr) -> Expr:
     return steps.get(e.args[1], const(0))
 
 
+def is_strided(e: Expr, *counters: Expr) -> bool:
+    """Whether it is a load whose index moves by a fixed step along each of the counters."""
+    even = e.op == "load" and all(strides([e.args[1]], k).get(e.args[1]) != "irregular" for k in counters)
+    return even and not any(step_along(e, k).free.intersection(counters) for k in counters)
+
+
 def is_near(stride: Stride) -> bool:
     return isinstance(stride, int) and 0 < abs(stride) <= NEAR_STRIDE
 
@@ -63,6 +82,11 @@ def is_slow(e: Expr) -> bool:
 def always_computed(roots: Sequence[Expr]) -> Iterator[Expr]:
     """The parts of `roots` that are not inside a reduction or behind a condition."""
     return walk(roots, lambda e: e.args[:1] if e.op in ("when", "reduce") else e.args)
+
+
+def always_valid(roots: Sequence[Expr]) -> Iterator[Expr]:
+    """The parts of `roots` that could be computed at every point, though some are needed only at a few."""
+    return walk(roots, lambda e: e.args[:1] if e.op == "reduce" or (e.op == "when" and not e.attr) else e.args)
 
 
 def reducing(e: Expr, counter: Expr, count: Expr, item: Expr) -> Expr:

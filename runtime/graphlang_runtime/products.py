@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from graphlang_runtime.dtypes import F32, F64
 from graphlang_runtime.expr import Expr, walk
-from graphlang_runtime.loops import NEAR_STRIDE, strides
+from graphlang_runtime.loops import NEAR_STRIDE, always_valid, is_strided
 from graphlang_runtime.program import Kernel
 
 
@@ -28,10 +28,6 @@ class Product(NamedTuple):
         return self.total.args[0]
 
 
-def is_strided(e: Expr, *counters: Expr) -> bool:
-    return e.op == "load" and all(strides([e.args[1]], k).get(e.args[1]) != "irregular" for k in counters)
-
-
 def find_product(kernel: Kernel) -> Product | None:
     value = kernel.store.value
     reductions = [e for e in walk([value, kernel.store.guard, kernel.store.index]) if e.op == "reduce"]
@@ -41,7 +37,7 @@ def find_product(kernel: Kernel) -> Product | None:
     depth, item, _, combine = total.args
     if total.dtype not in (F32, F64) or (combine.op, item.op) != ("add", "mul") or depth.free & {*kernel.counters}:
         return None
-    if total not in walk([value], lambda e: e.args[:1] if e.op == "when" and not e.attr else e.args):
+    if total not in always_valid([value]):
         return None  # its loads are valid only at some points
     left, right = item.args[::-1] if column in item.args[0].free else item.args
     rows = [counter for counter in kernel.counters[:-1] if counter in left.free - right.free]

@@ -94,6 +94,7 @@ class Kernel(Statement):
     extents: tuple[Expr, ...]
     store: Store
     origins: tuple[str, ...] = ()
+    sums_along: Expr | None = None  # a counter; what is stored is then the sum of the values so far along it
     starts: tuple[Expr, ...] = ()  # set by a device that runs only the part of the box from here up to `extents`
     streams: Expr | None = None  # set by a device: whether to write past its cache
     in_registers: bool = False  # set by a device: a small, fixed box of two loops, to be done all at once

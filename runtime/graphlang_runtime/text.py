@@ -155,8 +155,9 @@ class Writer:
                     self.block("else", otherwise)
             case p.While(cond, body):
                 self.block(f"while {show(cond)}", body)
-            case p.Kernel():
-                with self.indented(f"kernel ({', '.join(statement.origins)})"):
+            case p.Kernel(sums_along=along):
+                running = f", storing the running sum along {show(along)}" if along else ""
+                with self.indented(f"kernel ({', '.join(statement.origins)}){running}"):
                     self.loops(statement, 0)
             case p.Allocate(array):
                 self.line(f"allocate {self.array(array)}")

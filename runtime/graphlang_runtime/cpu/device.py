@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 METH_FASTCALL = 0x80
 
 identity = machine.identity
-FUSED_STEPS = frozenset(["matmul"])
+FUSED_STEPS = frozenset(["matmul", "cumsum"])
 
 
 class _MethodDefinition(ctypes.Structure):

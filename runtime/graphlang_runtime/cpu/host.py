@@ -13,14 +13,24 @@ from graphlang_runtime import program as p
 from graphlang_runtime.cpu import objects, products, schedule
 from graphlang_runtime.cpu.entry import Entry, places
 from graphlang_runtime.cpu.native import read
+from graphlang_runtime.cpu.ordered import RunningSum, Scatter
+from graphlang_runtime.cpu.rows import KeptRow, spread_into_branches
+from graphlang_runtime.cpu.tasks import Tasks
 from graphlang_runtime.cpu.threads import PARALLEL_FROM
+from graphlang_runtime.cpu.transposing import Transposition
 from graphlang_runtime.dtypes import BOOL, F32, F64, I64
 from graphlang_runtime.expr import Expr, call, canonical, const, load, select, stack, substitute, symbol, var
 from graphlang_runtime.numerics.elementary import expand
 from graphlang_runtime.products import Product, find_product
+from graphlang_runtime.scatters import find_scatter, mentions
 
 INLINE_WORK = 256  # a kernel known to be this small is not worth a call
 SHORT_REDUCTION = 16
+
+
+def _expanded(kernel: p.Kernel) -> p.Kernel:
+    value, guard = expand([kernel.store.value, kernel.store.guard])
+    return replace(kernel, store=replace(kernel.store, value=value, guard=guard))
 
 
 class Lowering(Entry):
@@ -29,6 +39,7 @@ class Lowering(Entry):
         self.functions: list[p.Function] = []
         self.objects: list[Any] = []  # dtypes, (name, options) of library steps, and (constant, Packing)
         self.kernels: dict[object, Expr] = {}  # equal kernels are compiled once
+        self.mentions = mentions(program.body)
         self.functions.append(self.function())
 
     def object(self, value: Any) -> Expr:
@@ -90,6 +101,12 @@ class Lowering(Entry):
         for slot in self.slots.values():
             self.release(slot)
 
+    def statement(self, statement: p.Statement) -> None:
+        kernel = find_scatter(statement, self.mentions) if isinstance(statement, p.While) else None
+        if kernel is None or not Scatter.suits(kernel):
+            return super().statement(statement)
+        self.run(Scatter(_expanded(kernel), self.code.run("graphlang_thread_count")))
+
     def other(self, statement: p.Statement) -> None:
         match statement:
             case p.Kernel():
@@ -110,13 +127,21 @@ class Lowering(Entry):
         return expand(substitute([value], totals))[0]
 
     def launch(self, kernel: p.Kernel) -> None:
-        value, guard = expand([kernel.store.value, kernel.store.guard])
-        kernel = replace(kernel, store=replace(kernel.store, value=value, guard=guard))
+        kernel = replace(
+            kernel, store=replace(kernel.store, value=spread_into_branches(kernel.store.value, kernel.counters))
+        )
+        if len(kernel.counters) > 1 and not kernel.sums_along and (stages := KeptRow.stages_of(kernel)):
+            return self.run(KeptRow(_expanded(kernel), *expand(list(stages))))
+        kernel = _expanded(kernel)
         code, work = self.code, loops.work(kernel)
+        if kernel.sums_along:
+            return self.run(RunningSum(kernel, kernel.sums_along))
         if not kernel.counters or (work.value is not None and work.value <= INLINE_WORK):
             return code.add(kernel)
         if product := find_product(kernel):
             return self.multiply(kernel, product)
+        if transposition := Transposition.of(kernel):
+            return self.run(transposition)
         if (streams := schedule.streams(kernel)).value is None:
             kernel = replace(kernel, streams=code.let("streams", streams))
         shared = schedule.splittable(kernel)
@@ -132,25 +157,25 @@ class Lowering(Entry):
             code.add(replace(kernel, extents=tuple(stops), starts=tuple(starts)))
 
         fixed = [extent if extent.op == "const" else const(-1) for extent in kernel.extents]
-        self.share(write, [kernel.streams or const(0), *fixed], kernel, kernel.extents, shared, work)
+        self.share(write, [symbol("nest"), kernel.streams or const(0), *fixed], kernel, kernel.extents, shared, work)
 
     def multiply(self, kernel: p.Kernel, product: Product) -> None:
-        code, packed, inputs = self.code, None, self.program.inputs
+        packed, inputs, rows = None, self.program.inputs, var("rows")
         constants = [array.buffer for array in inputs[len(inputs) - self.program.constants :]]
         if (found := products.packing(kernel, product)) and (source := product.right.args[0]) in constants:
             layout, matrix = found
-            packed = code.let("packed", read(self.object((constants.index(source), layout)) + objects.DATA))
-        tasks = products.Tasks(kernel, product, var("rows"), None)
-        if packed:
-            tasks = tasks._replace(packed=packed + matrix * (layout.size * product.total.dtype.size))
-        code.set(tasks.rows, tasks.best_rows())
+            packed = self.code.let("packed", read(self.object((constants.index(source), layout)) + objects.DATA))
+            packed += matrix * (layout.size * product.total.dtype.size)
+        tasks = products.Multiplication(kernel, product, rows, packed)
+        self.code.set(rows, tasks.best_rows())
+        self.run(tasks)
 
+    def run(self, tasks: Tasks) -> None:
         def write(code: p.Code, box: Expr) -> None:
             tasks.write(code, code.let("first", read(box, 0)), code.let("last", read(box, 1)))
 
-        self.share(
-            write, [tasks.rows, tasks.packed or const(0), *kernel.extents], kernel, [tasks.number()], 1, tasks.work()
-        )
+        settings = [symbol(type(tasks).__name__), *tasks.settings]
+        self.share(write, settings, tasks.kernel, [tasks.number()], 1, tasks.work())
 
     def share(
         self,

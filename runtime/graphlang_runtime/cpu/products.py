@@ -8,15 +8,14 @@ Sums are made in a fixed order, so they do not depend on how the rows are shared
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
 
-from graphlang_runtime.cpu.native import CACHE_LINE, WORD
 from graphlang_runtime.cpu.packing import Packing
+from graphlang_runtime.cpu.tasks import Tasks, aligned_stack
 from graphlang_runtime.cpu.tiles import Tiles
-from graphlang_runtime.dtypes import DTYPES
-from graphlang_runtime.expr import Expr, const, load, select, stack, substitute, when
-from graphlang_runtime.loops import step_along, strides
-from graphlang_runtime.products import Product, is_strided
+from graphlang_runtime.cpu.transposing import transposing
+from graphlang_runtime.expr import Expr, const, load, select, substitute, when
+from graphlang_runtime.loops import ceiling, is_multiple, is_strided, step_along, strides
+from graphlang_runtime.products import Product
 from graphlang_runtime.program import Code, Kernel, Store
 
 DEPTH = 768  # rows of a panel that are worked on together; they fit any second-level cache
@@ -28,14 +27,6 @@ ENOUGH_TASKS = 16
 FLOPS_PER_OPERATION = 8
 
 
-def aligned_stack(size: int) -> Expr:
-    return (stack((size + CACHE_LINE) // WORD) + (CACHE_LINE - 1)) & -CACHE_LINE
-
-
-def _ceiling(top: Expr, bottom: Expr | int) -> Expr:
-    return (top + bottom - 1) / bottom
-
-
 def packing(kernel: Kernel, product: Product) -> tuple[Packing, Expr] | None:
     """If the right factor is one of the matrices that lie one after another in its buffer: how, and which."""
     depth, columns = product.depth.value, kernel.extents[-1].value
@@ -44,83 +35,58 @@ def packing(kernel: Kernel, product: Product) -> tuple[Packing, Expr] | None:
     index = product.right.args[1]
     steps = tuple(strides([index], counter).get(index) for counter in (product.counter, product.column))
     (offset,) = substitute([index], {product.counter: const(0), product.column: const(0)})
-    if steps not in ((columns, 1), (1, depth)) or not _is_multiple(offset, depth * columns):
+    if steps not in ((columns, 1), (1, depth)) or not is_multiple(offset, const(depth * columns)):
         return None
     return Packing(depth, columns, steps[1] != 1, Tiles(product.total.dtype).panel), offset / (depth * columns)
 
 
-def _is_multiple(e: Expr, factor: int) -> bool:
-    if e.op in ("add", "sub", "mul"):
-        return (any if e.op == "mul" else all)(_is_multiple(arg, factor) for arg in e.args)
-    return e.value is not None and e.value % factor == 0
-
-
-class Tasks(NamedTuple):
+class Multiplication(Tasks):
     """`rows` is a variable with the number in each task. `packed` is the address of the right factor's panels."""
 
-    kernel: Kernel
-    product: Product
-    rows: Expr
-    packed: Expr | None
+    def __init__(self, kernel: Kernel, product: Product, rows: Expr, packed: Expr | None) -> None:
+        self.product, self.packed, self.tiles = product, packed, Tiles(product.total.dtype)
+        super().__init__(kernel, {product.row: rows, product.column: const(self.tiles.panel)})
 
     @property
-    def tiles(self) -> Tiles:
-        return Tiles(self.product.total.dtype)
-
-    @property
-    def extents(self) -> dict[Expr, Expr]:
-        return {counter: extent.max(0) for counter, extent in zip(self.kernel.counters, self.kernel.extents)}
-
-    def counts(self, rows: Expr) -> dict[Expr, Expr]:
-        """How many tasks there are along each loop, the columns last."""
-        counts, row, column = self.extents, self.product.row, self.product.column
-        return counts | {row: _ceiling(counts[row], rows), column: _ceiling(counts[column], self.tiles.panel)}
-
-    def number(self) -> Expr:
-        return math.prod(self.counts(self.rows).values(), start=const(1))
+    def settings(self) -> list[Expr]:
+        return [*super().settings, self.packed or const(0)]
 
     def best_rows(self) -> Expr:
         """Equal runs, as long as they can be while every thread has some."""
-        height = self.extents[self.product.row]
-        others = math.prod(self.counts(height.max(1)).values(), start=const(1)).max(1)
-        runs = _ceiling(height, PACKED_ROWS if self.packed else MOST_ROWS)
-        runs = runs.max(_ceiling(const(ENOUGH_TASKS), others).min(height / GROUP)).max(1)
-        return _ceiling(_ceiling(height, runs), 12).max(1) * 12
+        height, counts = self.extents[self.product.row], self.counts
+        del counts[self.product.row]
+        others = math.prod(counts.values(), start=const(1)).max(1)
+        runs = ceiling(height, PACKED_ROWS if self.packed else MOST_ROWS)
+        runs = runs.max(ceiling(const(ENOUGH_TASKS), others).min(height / GROUP)).max(1)
+        return ceiling(ceiling(height, runs), 12).max(1) * 12
 
     def work(self) -> Expr:
-        extents = self.extents
+        extents = dict(self.extents)
         height = extents.pop(self.product.row)
         each = (height + 2) * (self.product.depth.max(0) + 2 * FLOPS_PER_OPERATION) / FLOPS_PER_OPERATION
         return math.prod(extents.values(), start=each)
 
     def write(self, code: Code, first: Expr, last: Expr) -> None:
-        """Does the tasks from `first` up to `last`."""
-        (total, left, _, row, column), tiles, extents = self.product, self.tiles, self.extents
+        (total, left, _, row, column), tiles = self.product, self.tiles
         k, depth, size = self.product.counter, self.product.depth.max(0), total.dtype.size
         sums = code.let("sums", aligned_stack(MOST_ROWS * tiles.panel * size))
-        with code.count("task", last - first) as task:
-            rest = code.let("rest", first + task)
-            for counter, count in reversed(self.counts(self.rows).items()):
-                code.set(counter, rest % count)
-                code.set(rest, rest / count)
-            top, start = code.let("top", row * self.rows), code.let("start", column * tiles.panel)
-            bottom = code.let("bottom", (top + self.rows).min(extents[row]))
-            width = code.let("width", (extents[column] - start).min(tiles.panel))
-            with code.count("block", _ceiling(depth, DEPTH).max(1)) as block:
-                done = code.let("done", block * DEPTH)
-                length = code.let("length", (depth - done).min(DEPTH))
-                panel = self.panel(code, start, width, done, length, bottom - top)
-                with code.count("group", _ceiling(bottom - top, GROUP)) as group:
-                    low = code.let("low", top + group * GROUP)
-                    high = code.let("high", (low + GROUP).min(bottom))
-                    own = code.let("own", sums + select(depth > DEPTH, low - top, 0) * (tiles.panel * size))
-                    (corner,) = substitute([left.args[1]], {row: low, k: done})
-                    factor = left.args[0] + corner * size, step_along(left, row), step_along(left, k)
-                    code.run(f"graphlang_multiply_{total.dtype}", *factor, *panel, own, high - low, width, length, done)
-                    with code.when(done + DEPTH >= depth):
-                        known = {total: load(total.dtype, own, (row - low) * tiles.panel + (column - start))}
-                        store = replace(self.kernel.store, value=substitute([self.kernel.store.value], known)[0])
-                        code.add(Kernel((row, column), (high, start + width), store, starts=(low, start)))
+        with self.each(code, first, last) as ranges, code.count("block", ceiling(depth, DEPTH).max(1)) as block:
+            (top, bottom), (start, stop) = ranges[row], ranges[column]
+            done = code.let("done", block * DEPTH)
+            length = code.let("length", (depth - done).min(DEPTH))
+            panel = self.panel(code, start, stop - start, done, length, bottom - top)
+            with code.count("group", ceiling(bottom - top, GROUP)) as group:
+                low = code.let("low", top + group * GROUP)
+                high = code.let("high", (low + GROUP).min(bottom))
+                own = code.let("own", sums + select(depth > DEPTH, low - top, 0) * (tiles.panel * size))
+                (corner,) = substitute([left.args[1]], {row: low, k: done})
+                factor = left.args[0] + corner * size, step_along(left, row), step_along(left, k)
+                sizes = high - low, stop - start, length
+                code.run(f"graphlang_multiply_{total.dtype}", *factor, *panel, own, *sizes, done)
+                with code.when(done + DEPTH >= depth):
+                    known = {total: load(total.dtype, own, (row - low) * tiles.panel + (column - start))}
+                    store = replace(self.kernel.store, value=substitute([self.kernel.store.value], known)[0])
+                    code.add(Kernel((row, column), (high, stop), store, starts=(low, start)))
 
     def panel(self, code: Code, start: Expr, width: Expr, done: Expr, length: Expr, rows: Expr) -> tuple[Expr, Expr]:
         """The address of `length` rows of the right factor, from row `done` and column `start`, and their stride."""
@@ -138,7 +104,7 @@ class Tasks(NamedTuple):
         corner = right.args[0] + substitute([right.args[1]], {k: done, column: start})[0] * size
         down, across = step_along(right, k), step_along(right, column)
         if down.value == 1 and across.value != 1:
-            code.run(f"graphlang_transpose_{DTYPES[f'u{dtype.bits}']}", corner, across, address, stride, length, width)
+            transposing(code, corner, across, size, address, stride, length, width)
             code.add(replace(copy, store=Store(address, place, const(0, dtype)), starts=(done, start + width)))
             return address, stride
         is_whole = across.eq(1) & padded.eq(start + width)

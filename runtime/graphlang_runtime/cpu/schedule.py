@@ -17,7 +17,6 @@ MAX_BORDERS = 8
 SHORT_LOOP = 4  # up to here, a loop of fixed length is unrolled
 STREAM_FROM = 24 << 20  # bytes; an output this large would only push everything else out of the cache
 STREAM_ROW = 1024  # bytes; a shorter row is streamed only if it fills whole cache lines
-TILE = 128  # columns of a transposing kernel that are done together
 PARTS = 64  # of a reduction to one value
 LEAST_PART = 1 << 14
 
@@ -72,27 +71,11 @@ def streams(kernel: Kernel) -> Expr:
     """Whether to write past the cache, which saves reading each line before it is overwritten."""
     store = kernel.store
     rereads = any(e.op == "load" and e.args[0] is store.address for e in walk([store.value]))
-    if (
-        rereads
-        or transposes(kernel)
-        or not store.guard.value
-        or strides([store.index], kernel.counters[-1]).get(store.index) != 1
-    ):
+    if rereads or not store.guard.value or strides([store.index], kernel.counters[-1]).get(store.index) != 1:
         return const(False, BOOL)
     row = kernel.extents[-1] * store.value.dtype.size
     size = reduce(Expr.__mul__, kernel.extents[:-1], row)
     return (size >= STREAM_FROM) & ((row >= STREAM_ROW) | (row & CACHE_LINE - 1).eq(0))
-
-
-def transposes(kernel: Kernel) -> bool:
-    """Whether some load runs along the last loop but one and across the last, so that tiles suit the cache better."""
-    if len(kernel.counters) < 2 or any(e.op == "reduce" for e in walk([kernel.store.value])):
-        return False
-    down, across = (strides([kernel.store.value], counter) for counter in kernel.counters[-2:])
-    loads = [e.args[1] for e in across if e.op == "load" and e in down]
-    return any(
-        down[index] in (1, -1) and across[index] != "irregular" and not is_near(across[index]) for index in loads
-    )
 
 
 def splittable(kernel: Kernel) -> int:

@@ -12,12 +12,12 @@ from typing import NamedTuple
 from llvmlite import ir
 
 from graphlang_runtime import program as p
-from graphlang_runtime.cpu.schedule import SHORT_LOOP, TILE, Lanes, borders, choose_lanes, transposes
+from graphlang_runtime.cpu.schedule import SHORT_LOOP, Lanes, borders, choose_lanes
 from graphlang_runtime.dtypes import F32, I64, U64, DType
-from graphlang_runtime.expr import Expr, select, walk
+from graphlang_runtime.expr import Expr, const, select, substitute, walk
 from graphlang_runtime.llvm.emitter import Emitter, word
 from graphlang_runtime.llvm.operations import BIT, INT, POINTER, WORD, Value, constant, filled, memory_type, scalar_type
-from graphlang_runtime.loops import accesses, is_near
+from graphlang_runtime.loops import accesses, is_near, strides
 
 SUM_BLOCK = 4096  # an f32 sum is carried in f64 between blocks of this many items, so its error does not grow
 
@@ -137,11 +137,33 @@ class SimdEmitter(Emitter):
         return [builder.load(total) for total in totals]
 
     def nest(self, kernel: p.Kernel, bounds: list[tuple[Value, Value]], level: int) -> None:
-        if level != len(bounds) - 2 or not transposes(kernel):
+        """A short last loop that fills neighbouring elements leaves the lanes to the loop around it."""
+        store, count = kernel.store, kernel.extents[-1].value
+        if level != len(bounds) - 2 or not count or count > SHORT_LOOP or not store.guard.value:
             return super().nest(kernel, bounds, level)
-        start, stop = bounds[-1]
-        with self.counting(self.cell(start), stop, TILE) as first, self.scope():
-            super().nest(kernel, [*bounds[:-1], (first, self.least(self.builder.add(first, word(TILE)), stop))], level)
+        outer, inner = kernel.counters[-2:]
+        variants = [substitute([store.value], {inner: const(k)})[0] for k in range(count)]
+        lanes = choose_lanes(variants, outer, kernel.extents[-2], self.vector_bits, reducing=False)
+        steps = [strides([store.index], counter).get(store.index) for counter in (outer, inner)]
+        if lanes is None or steps != [count, 1]:
+            return super().nest(kernel, bounds, level)
+        (first,) = substitute([store.index], {inner: const(0)})
+        self.hoist([store.address, first, *variants], {outer})
+        cell, width = self.cell(bounds[level][0]), lanes.narrow
+        order = [k % count * width + k // count for k in range(count * width)]
+        for masked in (False, True):
+            with self.rung(outer, cell, bounds[level][1], width, masked):
+                parts = [self.vector(self.value(variant)) for variant in variants]
+                while len(parts) > 1:
+                    pairs = zip(parts[::2], [*parts[1::2], parts[-1]])
+                    parts = [
+                        self.builder.shuffle_vector(*pair, series(INT, range(2 * parts[0].type.count)))
+                        for pair in pairs
+                    ]
+                mask = self.mask and self.pick(self.mask, [k // count for k in range(count * width)])
+                known = {store.value: self.pick(parts[0], order), store.index: Ramp(self.value(first).first, 1)}
+                with self.lanes(outer, count * width, mask), self.scope(known):
+                    self.store(store)
 
     def least(self, a: Value, b: Value) -> Value:
         return self.builder.intrinsic("smin", [WORD], WORD, [a, b])

@@ -100,4 +100,8 @@ def launch(code: Code, kernel: Expr, frame: Expr, box: Expr, loops: Expr, splitt
     code.run(kernel, frame, box)
 
 
-FUNCTIONS = [native(function) for function in (run_chunks, worker, launch)]
+def thread_count(code: Code) -> None:
+    code.give(read(THREADS))
+
+
+FUNCTIONS = [native(function) for function in (run_chunks, worker, launch, thread_count)]

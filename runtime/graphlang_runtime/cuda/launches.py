@@ -1,7 +1,5 @@
 """Splits a Program's body into host code and launches: everything that touches a buffer runs on the device."""
 
-from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -10,6 +8,7 @@ from graphlang_runtime import program as p
 from graphlang_runtime.cuda import scatters
 from graphlang_runtime.cuda.schedule import BLOCK, ONE, TEAM, schedule, share_reductions
 from graphlang_runtime.expr import Expr, const, substitute, var, walk
+from graphlang_runtime.scatters import find_scatter, mentions, statements
 
 PARTS = 1024  # of a reduction to one value
 LEAST_PART = 1 << 12
@@ -25,21 +24,8 @@ class Launch(p.Statement):
     teams: Expr | None = None
 
 
-def statements(block: p.Block) -> Iterator[p.Statement]:
-    for statement in block:
-        yield statement
-        for inner in statement.blocks:
-            yield from statements(inner)
-
-
 def assigned(block: p.Block) -> set[Expr]:
     return {statement.target for statement in statements(block) if isinstance(statement, p.Assign)}
-
-
-def mentions(block: p.Block) -> Counter[Expr]:
-    """How many statements use or set each variable."""
-    own = (s.cond.free if isinstance(s, p.If | p.While) else () if s.blocks else s.variables for s in statements(block))
-    return Counter(variable for variables in own for variable in variables)
 
 
 def _has_reduction(value: Expr) -> bool:
@@ -132,9 +118,7 @@ class Splitter:
         self.code.block += checks
 
     def loop(self, loop: p.While) -> None:
-        inside = mentions(p.Block([loop]))
-        outside = {variable for variable, count in inside.items() if self.mentions[variable] > count}
-        if parallel := scatters.in_parallel(loop, outside):
+        if (scatter := find_scatter(loop, self.mentions)) and (parallel := scatters.in_parallel(scatter)):
             return self.block(p.Block(parallel))
         work = self.work_in_a_trip(loop)
         if work is None:

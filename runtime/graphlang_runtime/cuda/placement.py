@@ -9,12 +9,13 @@ from typing import Any
 
 from graphlang_runtime import program as p
 from graphlang_runtime.cuda.device import PARAMETERS
-from graphlang_runtime.cuda.launches import Launch, assigned, mentions, statements
+from graphlang_runtime.cuda.launches import Launch, assigned
 from graphlang_runtime.cuda.schedule import ONE, TEAM
 from graphlang_runtime.dtypes import BOOL, C128, DTYPES, F64, I64
 from graphlang_runtime.expr import Expr, const, load, var, walk
 from graphlang_runtime.numerics.convert import imag, make_complex, real
 from graphlang_runtime.numerics.elementary import expand
+from graphlang_runtime.scatters import mentions, statements
 
 SLOT = 16  # bytes, enough for any dtype
 SLOTS = var("slots")  # the address of the first

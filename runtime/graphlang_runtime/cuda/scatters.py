@@ -4,31 +4,19 @@ from dataclasses import replace
 
 from graphlang_runtime import program as p
 from graphlang_runtime.dtypes import I64
-from graphlang_runtime.expr import Expr, const, load, substitute, var, walk
+from graphlang_runtime.expr import Expr, const, load, var, walk
 
 
-def in_parallel(loop: p.While, outside: set[Expr]) -> list[p.Statement] | None:
-    """The loop's effect with all trips at once, if a trip only works out a place and sets or adds to what is there.
+def in_parallel(kernel: p.Kernel) -> list[p.Statement] | None:
+    """A scatter with all trips at once, if each sets or adds to what is there.
 
     Additions are atomic. Where trips set the same element, each first puts its number in a table of the latest writer.
-    `outside` holds the variables that other statements mention.
     """
-    if loop.cond.op != "lt" or len(loop.body) < 2 or not isinstance(kernel := loop.body[-2], p.Kernel):
-        return None
-    counter, count = loop.cond.args
-    known: dict[Expr, Expr] = {}
-    for statement in loop.body[:-2]:
-        if not isinstance(statement, p.Assign) or statement.target in outside or statement.target in known:
-            return None
-        (known[statement.target],) = substitute([statement.value], known)
-    if kernel.store.length is None or not kernel.store.guard.value or loop.body[-1] != p.Assign(counter, counter + 1):
-        return None
-    target, (index, value) = kernel.store.address, substitute([kernel.store.index, kernel.store.value], known)
-    if any(size.free & {counter, *known} for size in (*kernel.extents, kernel.store.length)):
-        return None
+    counter, target, index, value = kernel.counters[0], kernel.store.address, kernel.store.index, kernel.store.value
+    assert kernel.store.length
 
     def everywhere(store: p.Store) -> p.Kernel:
-        return replace(kernel, counters=(counter, *kernel.counters), extents=(count, *kernel.extents), store=store)
+        return replace(kernel, store=store)
 
     def reads_target(e: Expr) -> bool:
         return any(part.op == "load" and part.args[0] is target for part in walk([e, index]))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from graphlang_runtime.dtypes import F32, F64
 from graphlang_runtime.expr import Expr, const, reduction, select, substitute, transform, var, walk, when
-from graphlang_runtime.loops import is_near, reducing, strides
+from graphlang_runtime.loops import ceiling, is_near, reducing, strides
 from graphlang_runtime.program import Kernel
 
 TEAM = var("team")
@@ -30,10 +30,6 @@ class Scheduled(NamedTuple):
 
     kernel: Kernel
     team: Expr
-
-
-def ceiling(top: Expr, bottom: Expr | int) -> Expr:
-    return (top + bottom - 1) / bottom
 
 
 def _product(extents: tuple[Expr, ...]) -> Expr:
