@@ -7,7 +7,8 @@ import click
 import graphlang as gl
 from graphlang import api
 from graphlang.cli import arrays
-from graphlang.cli.options import ending_in, main, pairs, sizes, with_origin
+from graphlang.cli.inputs import Inputs, with_inputs
+from graphlang.cli.options import ending_in, main, with_origin
 from graphlang.errors import annotate
 from graphlang.files import replacing
 from graphlang_runtime.device import DEVICES, find
@@ -15,25 +16,7 @@ from graphlang_runtime.device import DEVICES, find
 
 @main.command()
 @with_origin
-@click.option(
-    "-i",
-    "--input",
-    "given",
-    multiple=True,
-    metavar="NAME=VALUE",
-    callback=pairs,
-    help="An input: JSON, or a .npy or .json file.",
-)
-@click.option(
-    "--inputs",
-    "bundles",
-    multiple=True,
-    type=click.Path(path_type=Path),
-    help="Inputs from a .npz, .safetensors or .json file.",
-)
-@click.option("--random", is_flag=True, help="Make up the inputs that are not given.")
-@click.option("--dim", "dims", multiple=True, metavar="NAME=SIZE", callback=sizes, help="A size for --random.")
-@click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True, help="The seed for --random.")
+@with_inputs
 @click.option("--json", "as_json", is_flag=True, help="Print the outputs as JSON.")
 @click.option(
     "-o",
@@ -44,36 +27,15 @@ from graphlang_runtime.device import DEVICES, find
 )
 @click.option("--device", type=click.Choice(DEVICES), default="cpu", show_default=True)
 @click.option("--engine", type=click.Choice(["compiled", "reference"]), default="compiled", show_default=True)
-def run(
-    origin: api.Origin,
-    given: dict[str, str],
-    bundles: tuple[Path, ...],
-    random: bool,
-    dims: dict[str, int],
-    seed: int,
-    as_json: bool,
-    output: Path | None,
-    device: str,
-    engine: str,
-) -> None:
+def run(origin: api.Origin, inputs: Inputs, as_json: bool, output: Path | None, device: str, engine: str) -> None:
     """Run a graph and print or save its outputs."""
-    if dims and not random:
-        raise click.UsageError("--dim gives a size for --random")
     if engine == "reference" and device != "cpu":
         raise click.UsageError("the reference engine runs only on the CPU")
-    function = api.cached(origin, device) if engine == "compiled" and not random else None
-    graph = None if function else origin.build()
-    values = {name: value for path in bundles for name, value in arrays.read_bundle(path).items()}
-    values |= {name: arrays.read_value(name, text) for name, text in given.items()}
-    if graph is None:
-        assert function
-        names, results = function.output_names, function(**values)
+    if function := api.cached(origin, device) if engine == "compiled" and not inputs.random else None:
+        names, results = function.output_names, function(**inputs.read())
     else:
-        if random:
-            from graphlang.examples import random_inputs
-
-            values = random_inputs(graph, values, dims, seed)
-        names = graph.output_names
+        graph = origin.build()
+        names, values = graph.output_names, inputs.of(graph)
         results = gl.evaluate(graph, **values) if engine == "reference" else gl.compile(graph, device)(**values)
     outputs = dict(zip(names, results if isinstance(results, tuple) else [results]))
     if output:
@@ -122,7 +84,7 @@ def emit(origin: api.Origin, form: str) -> None:
     """Print the fused kernels, or their LLVM IR, assembly for this machine, or PTX for a GPU."""
     from graphlang_runtime.text import show_program
 
-    program = api.lower(origin.build()).program
+    device = "cuda" if form == "ptx" else "cpu"
+    program = api.lower(origin.build(), device=device).program
     with api.device_faults():
-        device = find("cuda" if form == "ptx" else "cpu")
-        click.echo(show_program(program) if form == "kernels" else device.listing(program, form), nl=False)
+        click.echo(show_program(program) if form == "kernels" else find(device).listing(program, form), nl=False)
