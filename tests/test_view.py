@@ -134,6 +134,12 @@ def test_kernels_are_inside_a_loop_that_is_not_a_map():
     assert kinds == ["kernel", "arm", "branch", "loop"]
 
 
+def test_kernels_that_compute_no_node():
+    loop = 'for i in range(N) { assert i % 7 != K, "hit"; y[i] = x[i] }'
+    graph = gl.parse(f"graph main(x: f32[N], z: f32[K]) {{ y = zeros(N, f32); {loop}; return y, z }}")
+    assert {"every trip", "copy"} <= set(titles(picture_at(graph, "kernels"), ""))
+
+
 def test_the_fuser_names_every_kernel():
     fused = api.lower(gl.parse("graph main(x: f32[N], w: f32[N, N]) { return tanh(exp(x) @ w), sum(x) }"))
     work = {f"{type(item.statement).__name__}:{node.op}" for item in fused.work for node in item.nodes}

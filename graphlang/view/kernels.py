@@ -5,7 +5,7 @@ from itertools import count
 
 from graphlang.fuse.buffers import Work
 from graphlang.fuse.program import fuse
-from graphlang.ir.node import NO_VALUE, PARAMETER, Node
+from graphlang.ir.node import NO_VALUE, Node
 from graphlang.ops.movement import broadcast_to
 from graphlang.view.listings import Listing, ProgramListing
 from graphlang.view.picture import Picture
@@ -69,9 +69,11 @@ class _KernelSketch(Sketch):
                 self.in_kernel = True
                 self.nodes(members)
                 self.in_kernel = False
-                if not members:  # it gives an input or a carried value a buffer of its own
-                    copied = next(node for node in item.nodes if node.op is PARAMETER)
-                    self.feed(self.box("move", "copy", at=copied), copied)
+                owner = item.nodes[0]
+                if not members and title == CHECK:  # of the sizes in a map, which reads no tensor
+                    self.box("check", "every trip", self.printer.expressions[owner], at=owner)
+                elif not members:  # it gives an input or a carried value a buffer of its own
+                    self.feed(self.box("move", "copy", at=owner), owner)
 
 
 def sketch_kernels(listing: Listing) -> tuple[Picture, list[str]]:
