@@ -181,6 +181,8 @@ def test_exact_results_are_exact(dtype: DType) -> None:
     assert (compiled("log2", dtype, 1)(np.ldexp(1.0, twos).astype(dtype.numpy)) == twos).all()
     assert (compiled("log10", dtype, 1)(np.array([float(10**n) for n in tens], dtype.numpy)) == tens).all()
     assert compiled("exp", dtype, 1)(np.array([0, -1e9, -np.inf], dtype.numpy)).tolist() == [1, 0, 0]
+    assert not compiled("exp", dtype, 1)(np.linspace(-3, -1.2, 10_000, dtype=dtype.numpy) * -math.log(info.tiny)).any()
+    assert compiled("erf", dtype, 1)(np.array([6, -np.inf], dtype.numpy)).tolist() == [1, -1]
 
 
 @both_widths

@@ -219,6 +219,17 @@ def test_a_dim_must_fit_the_dtype_it_meets():
     engines.check_error(np.ones(128, np.int8))
 
 
+@pytest.mark.parametrize("name", INTEGERS)
+def test_integer_division_is_exact_beside_multiples(name):
+    """With operands of every length, since the shorter ones are divided as floats."""
+    dtype, rng = INTEGERS[name], np.random.default_rng(0)
+    y, q = np.frombuffer(rng.bytes(40_000 * dtype.itemsize), dtype).reshape(2, -1)
+    y, q = (part >> rng.integers(0, 8 * dtype.itemsize, part.size, dtype) for part in (y, q))
+    x = q * y + rng.integers(-1, 2, y.size).astype(dtype)
+    engines = Engines(main(f"x: {name}[N], y: {name}[N]", "return x // y, x % y, x // 7, x % 7"))
+    engines.check(x, y, want=(x // y, x % y, x // 7, x % 7))
+
+
 def test_an_integer_has_no_negative_power():
     Engines(main("x: i32[N], y: i32[N]", "return x ** y")).check_error([2, 2], [1, -1])
 

@@ -2,11 +2,13 @@
 
 import math
 
-from graphlang_runtime.dtypes import BOOL, DTYPES
-from graphlang_runtime.expr import Expr, intrinsic, library, select
+from graphlang_runtime.dtypes import BOOL, DTYPES, F32, F64, U64
+from graphlang_runtime.expr import Expr, const, intrinsic, library, select, when
 from graphlang_runtime.numerics.convert import convert, imag, make_complex, real
+from graphlang_runtime.numerics.floats import FORMATS, bits_of
 
 UNROLLED_POWERS = (3, 4)
+SMALL = 2**50  # 64-bit integers below this are divided as f64
 
 
 def add(x: Expr, y: Expr) -> Expr:
@@ -36,7 +38,7 @@ def divide(x: Expr, y: Expr) -> Expr:
     re = select(wide, real(x) + imag(x) * ratio, real(x) * ratio + imag(x)) * scale
     im = select(wide, imag(x) - real(x) * ratio, imag(x) * ratio - real(x)) * scale
     by_zero = wide & large.eq(0)
-    return make_complex(select(by_zero, real(x) / 0.0, re), select(by_zero, imag(x) / 0.0, im), x.dtype)
+    return make_complex(select(by_zero, real(x) * math.inf, re), select(by_zero, imag(x) * math.inf, im), x.dtype)
 
 
 def negative(x: Expr) -> Expr:
@@ -83,6 +85,29 @@ def divmod_(x: Expr, y: Expr) -> tuple[Expr, Expr]:
         quotient = select(exact.eq(0), intrinsic("copysign", 0.0, x / y), floor + (exact - floor > 0.5).to(x.dtype))
         remainder = select(rest.eq(0), intrinsic("copysign", 0.0, y), select(adjust, rest + y, rest))
         return select(y.eq(0), x / y, quotient), remainder
+    if x.dtype.bits < 64:  # LLVM multiplies by the reciprocal of a constant, in lanes
+        return _divmod_integers(x, y) if y.op == "const" else _divmod_through_floats(x, y)
+    if not x.reads_memory:  # sizes and positions
+        return _divmod_integers(x, y)
+    lowest = -SMALL if x.dtype.kind == "i" else 0
+    large = ((x - lowest) | (y - lowest)).to(U64) >= SMALL - lowest
+    (quotient, rest), (small_quotient, small_rest) = _divmod_integers(x, y), _divmod_through_floats(x, y)
+    return when(large, quotient, small_quotient), when(large, rest, small_rest)
+
+
+def _divmod_through_floats(x: Expr, y: Expr) -> tuple[Expr, Expr]:
+    """Machines divide only floats in lanes. With bits to spare, no quotient rounds up to the next integer."""
+    dtype = F32 if x.dtype.bits <= 16 else F64
+    rounder = const(FORMATS[dtype].rounder, dtype)
+
+    def as_float(n: Expr) -> Expr:  # few machines convert vectors of i64
+        return n.to(dtype) if n.dtype.bits < 64 else (n + bits_of(rounder).to(n.dtype)).bits_as(dtype) - rounder
+
+    quotient = (bits_of(intrinsic("floor", as_float(x) / as_float(y)) + rounder) - bits_of(rounder)).to(x.dtype)
+    return select(y.eq(0), 0, quotient), select(y.eq(0), 0, x - quotient * y)
+
+
+def _divmod_integers(x: Expr, y: Expr) -> tuple[Expr, Expr]:
     if x.dtype.kind == "u":
         return select(y.eq(0), 0, x / y.max(1)), x % y.max(1)
     divisor = select(y.eq(0) | y.eq(-1), 1, y)  # the least integer over -1 would trap

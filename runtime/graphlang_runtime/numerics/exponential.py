@@ -3,7 +3,7 @@
 import math
 from fractions import Fraction
 
-from graphlang_runtime.dtypes import F32, F64, I32
+from graphlang_runtime.dtypes import F32, F64, I32, DType
 from graphlang_runtime.expr import Expr, intrinsic, select, when
 from graphlang_runtime.numerics.floats import (
     FORMATS,
@@ -20,13 +20,12 @@ from graphlang_runtime.numerics.floats import (
     split,
     sqrt,
 )
-from graphlang_runtime.numerics.polynomials import ERF, EXP, LOG, LOG_TAIL, WIDE_EXP2, WIDE_LOG2
+from graphlang_runtime.numerics.polynomials import ERF, ERF_KNEE, EXP, LOG, LOG_ERFC, LOG_TAIL, WIDE_EXP2, WIDE_LOG2
 
 LN2 = Fraction("0.693147180559945309417232121458176568")
 LN10 = Fraction("2.302585092994045684017991454684364208")
 
 SATURATED = 40.0  # exp(-40) is lost beside 1, even in f64
-ERF_SATURATED = {F32: 4.0, F64: 6.0}
 BEYOND_F32 = 200.0  # an exponent of two that gives zero or infinity
 BEYOND_F64 = 750.0  # the same, of e
 
@@ -43,18 +42,27 @@ def _nearest(x: Expr, factor: float, offset: int) -> tuple[Expr, Expr]:
 
 
 def _reduce(x: Expr, offset: int, precise: bool = True) -> tuple[Expr, Expr]:
-    """Finds n and e with exp(x) = 2**n * (1 + e). Gives an integer whose low bits are n + offset, and e."""
+    """Finds n and r with exp(x) = 2**n * exp(r). Gives an integer whose low bits are n + offset, and r."""
     (n, bits), r = _nearest(x, float(1 / LN2), offset), x
     for part in _split_for_exponents(LN2, FORMATS[x.dtype]) if precise else [float(LN2)]:
         r = mul_add(n, -part, r)
-    return bits, mul_add(r * r, polynomial(r, EXP[x.dtype]), r)
+    return bits, r
+
+
+def _small_expm1(r: Expr) -> Expr:
+    return mul_add(r * r, polynomial(r, EXP[r.dtype]), r)
+
+
+def _two_powers(bits: Expr, dtype: DType) -> tuple[Expr, Expr]:
+    """2**n as a product, from n + 2 * bias. One power of two could not reach both subnormals and infinity."""
+    return power_of_two(bits >> 1, dtype), power_of_two(bits - (bits >> 1), dtype)
 
 
 def _exp_parts(x: Expr) -> tuple[Expr, Expr, Expr]:
-    """exp(x) = (1 + e) * a * b, as (e, a, b). One power of two could not reach both subnormals and infinity."""
+    """exp(x) = exp(r) * a * b, as (r, a, b)."""
     bias = FORMATS[x.dtype].bias
-    bits, e = _reduce(at_most(x, (bias + 3) * math.log(2)), 2 * bias)
-    return e, power_of_two(bits >> 1, x.dtype), power_of_two(bits - (bits >> 1), x.dtype)
+    bits, r = _reduce(at_most(x, (bias + 3) * math.log(2)), 2 * bias)
+    return r, *_two_powers(bits, x.dtype)
 
 
 def _wide_exp2(t: Expr, shift: int = 0) -> tuple[Expr, Expr]:
@@ -64,23 +72,21 @@ def _wide_exp2(t: Expr, shift: int = 0) -> tuple[Expr, Expr]:
 
 
 def exp(x: Expr) -> Expr:
-    form = FORMATS[x.dtype]
-    # Reaching zero by underflow is slow on many machines, and masked softmax would do it all the time.
-    vanishes = x < -(form.bias + form.fraction_bits) * math.log(2)
-    e, a, b = _exp_parts(select(vanishes, 0.0, x))
-    return select(vanishes, 0.0, mul_add(e, a, a) * b)
+    # At the clamp both powers are zero. Underflow is slow on many machines, and masked softmax would be full of it.
+    r, a, b = _exp_parts(at_least(x, -2 * FORMATS[x.dtype].bias * math.log(2)))
+    return polynomial(r, (1.0, 1.0, *EXP[x.dtype])) * a * b
 
 
 def expm1(x: Expr) -> Expr:
-    e, a, b = _exp_parts(at_least(x, -SATURATED))
-    return copysign(mul_add(e, a, a - 1.0 / b) * b, x)
+    r, a, b = _exp_parts(at_least(x, -SATURATED))
+    return copysign(mul_add(_small_expm1(r), a, a - 1.0 / b) * b, x)
 
 
 def _expm1_of_negative(x: Expr) -> Expr:
     """For -2 * SATURATED <= x <= 0, where 2**n is normal and shrinks the error of a cheap reduction."""
-    bits, e = _reduce(x, FORMATS[x.dtype].bias, precise=False)
+    bits, r = _reduce(x, FORMATS[x.dtype].bias, precise=False)
     scale = power_of_two(bits, x.dtype)
-    return mul_add(e, scale, scale - 1.0)
+    return mul_add(_small_expm1(r), scale, scale - 1.0)
 
 
 def tanh(x: Expr) -> Expr:
@@ -89,9 +95,13 @@ def tanh(x: Expr) -> Expr:
 
 
 def erf(x: Expr) -> Expr:
-    """erf(a) = -expm1(log(erfc(a))), and that logarithm is smooth enough for one polynomial over the whole range."""
-    a = at_most(fabs(x), ERF_SATURATED[x.dtype])
-    return copysign(_expm1_of_negative(mul_add(a, polynomial(a, ERF[x.dtype]), -a)), x)
+    """One polynomial serves the whole range, inside a function that saturates as erf does and so damps its error."""
+    if x.dtype is F32:
+        a = at_most(fabs(x), 4.0)
+        t = mul_add(a, polynomial(a * a, ERF), a)
+        return copysign(t / sqrt(mul_add(t, t, ERF_KNEE)), x)
+    a = at_most(fabs(x), 6.0)
+    return copysign(_expm1_of_negative(mul_add(a, polynomial(a, LOG_ERFC), -a)), x)
 
 
 def _half_exp(x: Expr, less: float) -> Expr:
@@ -99,8 +109,8 @@ def _half_exp(x: Expr, less: float) -> Expr:
     if x.dtype is F32:
         e, scale = _wide_exp2(at_most(fabs(x), BEYOND_F32).to(F64) * float(1 / LN2), shift=-1)
         return mul_add(e, scale, scale - less / 2)
-    e, a, b = _exp_parts(fabs(x))
-    return mul_add(e, a, a - less / b if less else a) * (b * 0.5)
+    r, a, b = _exp_parts(fabs(x))
+    return mul_add(_small_expm1(r), a, a - less / b if less else a) * (b * 0.5)
 
 
 def sinh(x: Expr) -> Expr:
@@ -241,8 +251,8 @@ def _power_f64(base: Expr, y: Expr) -> Expr:
     n, bits = _nearest(t, float(1 / LN2), 2 * FORMATS[F64].bias)
     r, r_error = fused(n, -float(LN2), t), mul_add(n, float(Fraction(float(LN2)) - LN2), t_error)
     (linear, lost), curve = _sum(r.like(1), r), r * r * polynomial(r, EXP[F64])
-    grown = linear + (curve + mul_add(r_error, linear + curve, lost))
-    return grown * power_of_two(bits >> 1, F64) * power_of_two(bits - (bits >> 1), F64)
+    a, b = _two_powers(bits, F64)
+    return (linear + (curve + mul_add(r_error, linear + curve, lost))) * a * b
 
 
 def power(x: Expr, y: Expr) -> Expr:
