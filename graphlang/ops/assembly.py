@@ -24,7 +24,7 @@ from graphlang.ops.movement import (
 from graphlang.ops.ordering import repeated_positions
 from graphlang.ops.reductions import sum_
 from graphlang.ops.sizes import int_, size, sizes
-from graphlang.ops.slicing import dynamic_slice, stride
+from graphlang.ops.slicing import dynamic_slice, dynamic_update_slice, stride
 from graphlang.ops.table import Ints, Shape, Value, composite, macro
 from graphlang.ops.values import astype, type_of
 from graphlang_runtime.dtypes import I64
@@ -91,30 +91,37 @@ def pad(b: Builder, x: Node, pad_width: Value, mode: str = "constant", constant_
     if isinstance(pad_width, Node) and pad_width.rank:
         flat = sizes(b, ravel(b, pad_width), "pad_width")
         pad_width = [flat[k : k + 2] for k in range(0, len(flat), 2)]
-    fills = _pairs(b, constant_values, x.rank, "constant_values")
+    fills = _pairs(b, constant_values if mode == "constant" else 0, x.rank, "constant_values")
+    padded, borders = x, []
     for axis, widths in enumerate(_pairs(b, pad_width, x.rank, "pad_width")):
-        before, after = sizes(b, widths, "pad_width")
+        (before, after), n = sizes(b, widths, "pad_width"), x.dims[axis]
         require_sizes(b, [before, after])
-        if before == 0 == after:
-            continue
-        if mode == "constant":
-            ends = [
-                [full(b, put(x.dims, axis, w), fill, x.dtype)] * (w != 0)
-                for w, fill in zip((before, after), fills[axis])
-            ]
-            x = concat(b, [*ends[0], x, *ends[1]], axis)
-            continue
-        n = x.dims[axis]
-        b.require((n >= 1) | equal(before + after, 0), f'cannot pad the empty axis {axis} of {x.type} in mode "{mode}"')
-        places = each.subtract(b, iota(b, before + n + after), before)
-        if mode != "edge":
-            period = {"wrap": n, "symmetric": 2 * n, "reflect": 2 * n - 2}[mode]
-            places = each.remainder(b, places, b.facts.max(period, 1))
-        if mode in ("reflect", "symmetric"):
-            places = each.minimum(b, places, each.subtract(b, period - (mode == "symmetric"), places))
-        with b.trusting():
-            x = take(b, x, places, axis, "clip")
-    return x
+        ends = [
+            [full(b, put(padded.dims, axis, w), fill, x.dtype)] * (w != 0)
+            for w, fill in zip((before, after), fills[axis])
+        ]
+        padded = concat(b, [*ends[0], padded, *ends[1]], axis)
+        if mode != "constant":
+            problem = f'cannot pad the empty axis {axis} of {x.type} in mode "{mode}"'
+            b.require((n >= 1) | equal(before + after, 0), problem)
+            borders += [(axis, before, start, w) for start, w in ((ZERO, before), (before + n, after)) if w != 0]
+    with b.trusting():  # the borders are filled in place, so the middle is a plain copy
+        for axis, before, start, width in borders:
+            places = _continued(b, each.add(b, iota(b, width), start - before), x.dims[axis], mode)
+            border = take(b, padded, each.add(b, places, before), axis, "clip")
+            padded = dynamic_update_slice(b, padded, border, put([ZERO] * x.rank, axis, start))
+    return padded
+
+
+def _continued(b: Builder, places: Node, n: Dim, mode: str) -> Value:
+    """The places within an axis of length n whose entries `mode` shows at `places`."""
+    if mode == "edge":
+        return each.minimum(b, each.maximum(b, places, 0), n - 1)
+    period = {"wrap": n, "symmetric": 2 * n, "reflect": 2 * n - 2}[mode]
+    places = each.remainder(b, places, b.facts.max(period, 1))
+    return (
+        places if mode == "wrap" else each.minimum(b, places, each.subtract(b, period - (mode == "symmetric"), places))
+    )
 
 
 @composite

@@ -1,0 +1,260 @@
+"""Sorting and selection along rows.
+
+Every order here is one of integer keys, which NumPy's vectorised quicksort sorts fastest. That sort is not stable, so
+where positions are wanted each key is packed into a word above its position, and no two words are equal. Threads share
+the rows. With too few rows they share each in bands: ranges of keys, which need no merging afterwards.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from graphlang_runtime.cpu.native import WORD, read
+from graphlang_runtime.cpu.routine import Item, Routine
+from graphlang_runtime.cpu.threads import THREADS
+from graphlang_runtime.dtypes import DTYPES, I32, I64, U64, DType
+from graphlang_runtime.expr import Expr, const, load, select, stack, var
+from graphlang_runtime.program import Code
+
+SORT_WORK = 16  # operations for each element
+BANDS_FROM = 1 << 15  # elements in a row
+MAX_BANDS = 8  # each reads the whole row
+SAMPLES = 1024  # that the borders of bands are chosen from
+LEAST_GROUPS = 16
+
+
+def key_type(dtype: DType) -> DType:
+    return I64 if dtype.bits == 64 else I32
+
+
+def to_key(x: Expr) -> Expr:
+    """A signed integer with the same order. Both zeros give 0, and every NaN gives the greatest key."""
+    keys = key_type(x.dtype)
+    least, greatest = keys.limits
+    if x.dtype.kind == "f":
+        magnitude = x.bits_as(keys) & greatest
+        return select(x.ne(x), greatest, select(x.bits_as(keys) < 0, -magnitude, magnitude))
+    return x.to(keys) ^ (least if x.dtype.limits[1] > greatest else 0)
+
+
+def from_key(key: Expr, dtype: DType) -> Expr:
+    least, greatest = key.dtype.limits
+    if dtype.kind == "f":
+        return select(key < 0, -key | least, key).bits_as(dtype)
+    return (key ^ (least if dtype.limits[1] > greatest else 0)).to(dtype)
+
+
+def _distance(key: Expr, base: Expr) -> Expr:
+    return (key - base).to(DTYPES[f"u{key.dtype.bits}"])
+
+
+def _quicksort(code: Code, dtype: DType, address: Expr, count: Expr | int) -> None:
+    code.run(f"numpy_sort_{dtype}", address, count, 0)
+
+
+def _bit_length(code: Code, number: Expr) -> Expr:
+    rest, length = code.let("rest", number.to(U64)), code.let("length", 0)
+    for width in (32, 16, 8, 4, 2, 1):
+        shift = code.let("shift", select((rest >> width).ne(0), width, 0))
+        code.set(rest, rest >> shift.to(U64))
+        code.set(length, length + shift)
+    return code.let("length", length + rest.to(I64))
+
+
+class Band(NamedTuple):
+    """The keys from `low` to `high` of a row of n elements, which take `size` places from `first` on."""
+
+    row: Expr
+    n: Expr
+    low: Expr
+    high: Expr
+    first: Expr
+    size: Expr
+
+    def holds(self, key: Expr) -> Expr:
+        return _distance(key, self.low) <= _distance(self.high, self.low)
+
+    def collect(self, code: Routine, target: Expr, key: Item, item: Item) -> None:
+        """Writes the items of its elements in order. No branch depends on a key."""
+        with code.when(self.size.eq(self.n)):
+            code.fill(target, self.n, item)
+        with code.otherwise():
+            i, found = code.let("i", 0), code.let("found", 0)
+            with code.repeat((found < self.size) & (i < self.n)):
+                value, wanted = code.let("value", item(i)), code.let("wanted", self.holds(key(i)))
+                code.store(target, found, value)
+                code.set(found, found + wanted.to(I64))
+                code.set(i, i + 1)
+
+
+def _keys(code: Routine, source: Expr, descending: bool = False) -> Item:
+    return lambda i: to_key(load(code.dtype, source, i)) ^ -descending
+
+
+def _count(code: Routine, n: Expr, holds: Item) -> Expr:
+    return code.fold(n, lambda i: holds(i).to(I64), 0, Expr.__add__)
+
+
+@contextmanager
+def _bands(code: Routine, out: Expr, x: Expr, rows: Expr, n: Expr, *captured: Expr) -> Iterator[Band]:
+    """Runs the block for each band of each row."""
+    keys = key_type(code.dtype)
+    bands = code.let("bands", select(n < BANDS_FROM, 1, (read(THREADS) / rows).max(1).min(MAX_BANDS)))
+    with (
+        code.shared(rows * bands, rows * n * SORT_WORK, [out, x, n, bands, *captured]) as (start, stop),
+        code.span("task", start, stop) as task,
+    ):
+        row, first, last = code.let("row", task), code.let("first", 0), code.let("last", n)
+        low, high = (code.let("border", const(limit, keys)) for limit in keys.limits)
+        with code.when(bands > 1):
+            code.set(row, task / bands)
+            key, sample = _keys(code, x + row * n * code.dtype.size), code.let("sample", stack(SAMPLES))
+            with code.count("i", SAMPLES) as i:
+                code.store(sample, i, key(i * (n / SAMPLES)))
+            _quicksort(code, keys, sample, SAMPLES)
+            for side, (border, place) in enumerate([(low, first), (high, last)]):
+                number = code.let("number", task % bands + side)
+                with code.when((number > 0) & (number < bands)):
+                    cut = code.let("cut", load(keys, sample, number * SAMPLES / bands))
+                    code.set(border, cut + (1 - side))
+                    code.set(place, _count(code, n, lambda i: key(i) <= cut))  # noqa: B023
+        with code.when(first < last):
+            yield Band(row, n, low, high, first, last - first)
+
+
+@contextmanager
+def _scratch(code: Routine, words: Expr, lacking: Expr) -> Iterator[Expr]:
+    """Runs the block with memory of its own, or notes in `lacking` that there is none."""
+    memory = code.run("graphlang_allocate", words * WORD)
+    with code.when(memory.ne(0)):
+        yield memory
+        code.run("graphlang_release", memory)
+    with code.otherwise():
+        code.store(lacking, 0, words)
+
+
+def sort(code: Routine, out: Expr, x: Expr, rows: Expr, n: Expr) -> None:
+    dtype, keys, lacking = code.dtype, key_type(code.dtype), code.words([0])
+    with _bands(code, out, x, rows, n, lacking) as band:
+        source, target = (code.let("row", address + band.row * n * dtype.size) for address in (x, out))
+        key, own = _keys(code, source), target + band.first * dtype.size
+
+        def sort_in(memory: Expr) -> None:
+            band.collect(code, memory, key, key)
+            _quicksort(code, keys, memory, band.size)
+            if dtype is not keys:
+                code.fill(own, band.size, lambda i: from_key(load(keys, memory, i), dtype))
+
+        if dtype.size == keys.size:
+            sort_in(own)
+        else:
+            with _scratch(code, band.size / 2 + 1, lacking) as memory:
+                sort_in(memory)
+        if dtype.kind == "f":
+            _restore_ties(code, band, source, target)
+    code.give(read(lacking))
+
+
+def _restore_ties(code: Routine, band: Band, source: Expr, target: Expr) -> None:
+    """Keys forget the signs of zeros and the bits of NaNs, so those are copied again, in their first order."""
+    key, keys = _keys(code, source), key_type(code.dtype)
+
+    def is_lost(i: Expr) -> Expr:
+        x = load(code.dtype, source, i)
+        return x.ne(x) | x.bits_as(keys).eq(keys.limits[0])
+
+    with code.when(code.fold(band.n, is_lost, False, Expr.__or__)), code.count("kind", 2) as kind:
+        tie = code.let("tie", kind.to(keys) * keys.limits[1])
+        with code.when(band.holds(tie)):
+            place = _count(code, band.n, lambda i: key(i) < tie)
+            with code.count("i", band.n) as i, code.when(key(i).eq(tie) & (place < band.n)):
+                code.store(target, place, load(code.dtype, source, i))
+                code.set(place, place + 1)
+
+
+class Packing(NamedTuple):
+    """A word has a position in its low `width` bits, under the bits of `key - least` that follow the first `skip`."""
+
+    least: Expr
+    skip: Expr
+    width: Expr
+
+    @property
+    def mask(self) -> Expr:
+        return (const(1) << self.width) - 1
+
+    def word(self, key: Expr, position: Expr) -> Expr:
+        return ((key.to(I64) - self.least) << self.skip) & ~self.mask | position
+
+
+def _settle(code: Routine, words: Expr, count: Expr, source: Expr, packing: Packing, descending: bool) -> None:
+    """Sorts packed words. Where their keys did not fit, each run that ties so far is sorted again by the next bits."""
+    name = f"{code.name}_settle"
+    parameters = list(map(var, ["words", "count", "source", *Packing._fields]))
+    code.run(name, words, count, source, *packing)
+    with code.function(name, parameters):
+        (words, count, source), packing = parameters[:3], Packing(*parameters[3:])
+        _quicksort(code, U64, words, count)
+        rest, start = packing._replace(skip=packing.skip + 64 - packing.width), code.let("start", 0)
+        with code.when(rest.skip < 64), code.span("end", const(1), count + 1) as end:
+            differs = ((read(words, end.min(count - 1)) ^ read(words, end - 1)) & ~packing.mask).ne(0)
+            with code.when(differs | end.eq(count)):
+                with code.when(end - start > 1):
+                    with code.span("i", start, end) as i:
+                        position = read(words, i) & packing.mask
+                        code.store(words, i, rest.word(_keys(code, source, descending)(position), position))
+                    code.run(name, words + start * WORD, end - start, source, *rest)
+                code.set(start, end)
+
+
+def _whole_keys(keys: DType, width: Expr) -> Packing:
+    return Packing(const(keys.limits[0]), const(64 - keys.bits), width)
+
+
+def argsort(code: Routine, out: Expr, x: Expr, rows: Expr, n: Expr) -> None:
+    keys, width = key_type(code.dtype), _bit_length(code, n - 1)
+    with _bands(code, out, x, rows, n, width) as band:
+        source = code.let("source", x + band.row * n * code.dtype.size)
+        words = code.let("words", out + (band.row * n + band.first) * WORD)
+        key, packing = _keys(code, source), _whole_keys(keys, width)
+        if keys is I64:  # keys that lie close together fit in the words after all
+            least = code.fold(n, key, keys.limits[1], Expr.min)
+            spread = code.fold(n, lambda i: key(i) - least, 1, Expr.__or__)
+            packing = Packing(least, code.let("skip", 64 - _bit_length(code, spread)), width)
+        band.collect(code, words, key, lambda i: packing.word(key(i), i))
+        _settle(code, words, band.size, source, packing, False)
+        code.fill(words, band.size, lambda i: read(words, i) & packing.mask)
+
+
+def top_positions(code: Routine, out: Expr, x: Expr, rows: Expr, n: Expr, k: Expr) -> None:
+    """A row is dealt out into groups. At least k elements are as good as the k-th best of the groups' best ones, so
+    only those are sorted, and only about k groups are searched for them. That is least work with sqrt(n * k) groups."""
+    keys, width, lacking = key_type(code.dtype), _bit_length(code, n - 1), code.words([0])
+    groups, packing = code.let("groups", LEAST_GROUPS), _whole_keys(keys, width)
+    with code.repeat((groups < 2 * k) | (2 * groups / k * groups < n)):
+        code.set(groups, 2 * groups)
+    code.set(groups, groups.min(n))
+    with (
+        code.shared(rows, rows * (n + k * SORT_WORK), [out, x, n, k, width, groups, lacking]) as (first, last),
+        _scratch(code, n + groups, lacking) as words,
+        code.span("row", first, last) as row,
+    ):
+        source, best = code.let("source", x + row * n * code.dtype.size), code.let("best", words + n * WORD)
+        key = _keys(code, source, descending=True)
+        code.fill(best, groups, key)
+        with code.span("start", groups, n, groups) as start:
+            code.fill(best, groups.min(n - start), lambda j: load(keys, best, j).min(key(start + j)))
+        code.fill(words, groups, lambda j: load(keys, best, j))
+        _quicksort(code, keys, words, groups)
+        bar, found = code.let("bar", load(keys, words, k - 1)), code.let("found", 0)
+        with (
+            code.count("group", groups) as group,
+            code.when(load(keys, best, group) <= bar),
+            code.span("i", group, n, groups) as i,
+        ):
+            own = code.let("key", key(i))
+            code.store(words, found, packing.word(own, i))
+            code.set(found, found + (own <= bar).to(I64))
+        _settle(code, words, found, source, packing, True)
+        code.fill(out + row * k * WORD, k, lambda j: read(words, j) & packing.mask)
+    code.give(read(lacking))
