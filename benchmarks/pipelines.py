@@ -88,6 +88,7 @@ def messages(xp, x, source, target, weights):
 
 
 def messages_in_onnx(o, x, source, target, weights, by_rows=False):
+    """By rows, ONNX Runtime can give wrong sums on large inputs; the other form then counts."""
     zeros, target = np.zeros(x.shape, np.float32), o.Unsqueeze(target, [1])
     updates = o.Mul(o.Gather(x, source), o.Unsqueeze(weights, [1]))
     if by_rows:

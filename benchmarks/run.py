@@ -1,7 +1,7 @@
 """Times graphlang beside its peers, and prints a table for each group. ORT is ONNX Runtime.
 
 Each engine runs in a process of its own, and its results are checked against NumPy's. A time is the median over rounds
-of the median over batches of calls. A peer that cannot run a case, or gets it wrong, has a dash.
+of the median over batches of calls. A form that fails or is wrong is reported and left out; a dash means none is left.
 """
 
 import argparse

@@ -79,7 +79,8 @@ def agrees_when_widened(result, text, arrays, shape, dtype):
     """Long sums round differently in each order, so these are held against f64, relative to the largest result."""
     wide = {name: array.astype(np.float64) if array.dtype.kind == "f" else array for name, array in arrays.items()}
     wanted = on_numpy(text, wide, shape)()
-    return dtype in TOLERANCES and np.max(np.abs(result - wanted)) <= TOLERANCES[dtype] * np.max(np.abs(wanted))
+    comparable = dtype in TOLERANCES and np.shape(result) == np.shape(wanted) and np.asarray(wanted).dtype.kind in "fc"
+    return comparable and np.max(np.abs(np.subtract(result, wanted))) <= TOLERANCES[dtype] * np.max(np.abs(wanted))
 
 
 def sweep(cases, columns):
