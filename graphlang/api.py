@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from graphlang.errors import GraphError, InputError, suggest
 from graphlang.files import StrPath, read_source
 from graphlang.inputs import Input, match_arguments
+from graphlang.target import CPU, Strides, Target
 from graphlang.weights import Weights
 from graphlang_grammar import Source
 from graphlang_runtime.device import DeviceError, find
@@ -117,18 +118,23 @@ def compile(
         if name not in specs:
             raise InputError(f"there is no input '{name}'{suggest(name, specs)}")
     with device_faults():
-        target = find(device)
-        fixed = {name: specs[name].convert(value, target).copy() for name, value in (constants or {}).items()}
+        where = find(device)
+        fixed = {name: specs[name].convert(value, where).copy() for name, value in (constants or {}).items()}
         if both := fixed.keys() & set(donate):
             raise InputError(f"input '{both.pop()}' is a constant, and cannot be donated")
-        sizes = _fixed_sizes(graph, fixed, dims or {})
-        key, weights = cache_key(graph.origin, device, donate, sizes, list(fixed)), _weights(graph)
-        artifact = cache.get(key)
-        if artifact is None or any(weights[stored].layout != layout for stored, layout in artifact.layouts):
-            cache.put(key, artifact := _build(graph, device, donate, sizes, list(fixed)))
-        own = [weights.get(value, value) if isinstance(value, Weights) else value for value in artifact.constants]
-        first = [target.place(fixed[name], spec.dtype.numpy) for name, spec in specs.items() if name in fixed]
-        return Compiled(artifact._replace(constants=first + own), donate)
+        sizes, weights = sorted(_fixed_sizes(graph, fixed, dims or {}).items()), _weights(graph)
+        first = [where.place(fixed[name], spec.dtype.numpy) for name, spec in specs.items() if name in fixed]
+
+        def artifact_for(strides: Strides) -> Artifact:
+            target = Target(device, tuple(sorted(set(donate))), tuple(sizes), tuple(sorted(fixed)), strides)
+            artifact: Artifact | None = cache.get(key := cache_key(graph.origin, target))
+            if artifact is None or any(weights[stored].layout != layout for stored, layout in artifact.layouts):
+                cache.put(key, artifact := _build(graph, target))
+            own = [weights.get(value, value) if isinstance(value, Weights) else value for value in artifact.constants]
+            return artifact._replace(constants=first + own)
+
+        with_strides = (lambda strides: Compiled(artifact_for(strides))) if device == "cpu" else None
+        return Compiled(artifact_for(()), donate, with_strides)
 
 
 @contextmanager
@@ -145,7 +151,7 @@ def cached(origin: Origin, device: str) -> Compiled | None:
     from graphlang_runtime import cache
 
     with device_faults():
-        artifact = None if origin.importer else cache.get(cache_key((*origin.own_key, *origin.rules), device))
+        artifact = None if origin.importer else cache.get(cache_key((*origin.own_key, *origin.rules), Target(device)))
         return Compiled(artifact) if artifact and artifact.is_current else None
 
 
@@ -178,28 +184,21 @@ def _fixed_sizes(graph: Graph, fixed: Mapping[str, Any], dims: Mapping[str, int]
     return sizes
 
 
-def lower(
-    graph: Graph,
-    donate: Sequence[str] = (),
-    sizes: Mapping[str, int] | None = None,
-    fixed: Sequence[str] = (),
-    device: str = "cpu",
-) -> Fused:
+def lower(graph: Graph, target: Target = CPU) -> Fused:
     """The graph's kernels and host code."""
     from graphlang.dims import dim
     from graphlang.fuse.program import fuse
     from graphlang.rewriting.passes import run_passes
 
-    low = run_passes(graph, sizes={graph.symbols[name]: dim(value) for name, value in (sizes or {}).items()})
-    return fuse(low, set(donate), fixed, device)
+    low = run_passes(graph, sizes={graph.symbols[name]: dim(value) for name, value in target.sizes})
+    return fuse(low, target)
 
 
-def _build(
-    graph: Graph, device: str, donate: Sequence[str], sizes: Mapping[str, int], fixed: Sequence[str]
-) -> Artifact:
+def _build(graph: Graph, target: Target) -> Artifact:
     from graphlang.compiled import Artifact
 
-    program, failures, constants, _ = lower(graph, donate, sizes, fixed, device)
+    program, failures, constants, _ = lower(graph, target)
     layouts: list[tuple[Weights, object]] = [(weights, weights.layout) for weights in _weights(graph)]
-    inputs = [spec for spec in input_specs(graph) if spec.name not in fixed]
-    return Artifact(device, find(device).build(program), inputs, graph.output_names, failures, constants, layouts)
+    inputs = [spec for spec in input_specs(graph) if spec.name not in target.fixed]
+    executable = find(target.device).build(program)
+    return Artifact(target.device, executable, inputs, graph.output_names, failures, constants, layouts)

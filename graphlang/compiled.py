@@ -1,17 +1,22 @@
 """A compiled graph. Loading one from the cache imports neither the parser nor the compiler."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from graphlang.errors import CompileError, Failure, RunError
 from graphlang.inputs import Input, match_arguments
+from graphlang.target import Strides, Target
 from graphlang.weights import Weights
 from graphlang_runtime import cache
 from graphlang_runtime.device import Array, DeviceError, find
 from graphlang_runtime.dtypes import BOOL, from_numpy
+
+COPIED_BELOW = 1 << 20  # bytes
+FIXED_STRIDES = 4  # up to here, code is compiled for the very stride, which lets it use vectors
+MAX_LAYOUTS = 8
 
 
 class Artifact(NamedTuple):
@@ -33,15 +38,9 @@ class Artifact(NamedTuple):
             return False
 
 
-def cache_key(
-    origin: tuple[object, ...],
-    device: str,
-    donate: Sequence[str] = (),
-    dims: Mapping[str, int] | None = None,
-    fixed: Sequence[str] = (),
-) -> str:
-    versions = cache.fingerprint("graphlang"), cache.fingerprint("graphlang_grammar"), find(device).identity()
-    return cache.key(versions, origin, sorted(donate), sorted((dims or {}).items()), sorted(fixed))
+def cache_key(origin: tuple[object, ...], target: Target) -> str:
+    versions = cache.fingerprint("graphlang"), cache.fingerprint("graphlang_grammar"), find(target.device).identity()
+    return cache.key(versions, origin, target)
 
 
 def _fail(failures: list[Failure], number: int, *values: int) -> NoReturn:
@@ -49,9 +48,18 @@ def _fail(failures: list[Failure], number: int, *values: int) -> NoReturn:
 
 
 class Compiled:
-    """Call it with the graph's inputs, in order or by name. Gives an array, or a tuple of several."""
+    """Call it with the graph's inputs, in order or by name. Gives an array, or a tuple of several.
 
-    def __init__(self, artifact: Artifact, donate: Sequence[str] = ()) -> None:
+    `with_strides` compiles the same graph for inputs that are not contiguous.
+    """
+
+    def __init__(
+        self,
+        artifact: Artifact,
+        donate: Sequence[str] = (),
+        with_strides: Callable[[Strides], "Compiled"] | None = None,
+    ) -> None:
+        self._with_strides = with_strides and functools.lru_cache(MAX_LAYOUTS)(with_strides)
         self._artifact, self._donate, self._device = artifact, list(donate), find(artifact.device)
         self.inputs, self.output_names = artifact.inputs, artifact.output_names
         constants = [self._device.place(array, (from_numpy(array.dtype) or BOOL).numpy) for array in self._constants()]
@@ -75,9 +83,27 @@ class Compiled:
         except DeviceError as error:
             raise RunError(str(error)) from None
 
+    def _strides(self, given: list[Array]) -> Iterator[tuple[str, tuple[int | None, ...]]]:
+        """Of the inputs that are too large to copy just to make them contiguous."""
+        for spec, array in zip(self.inputs, given):
+            if array.nbytes < COPIED_BELOW or array.flags.c_contiguous or spec.name in self._donate:
+                continue
+            if (
+                array.dtype is spec.dtype.numpy
+                and array.flags.aligned
+                and not any(np.mod(array.strides, array.itemsize))
+            ):
+                steps = (stride // array.itemsize for stride in array.strides)
+                yield spec.name, tuple(step if abs(step) <= FIXED_STRIDES else None for step in steps)
+
     def _convert_and_run(self, given: list[Array]) -> Any:
         """The outputs are NumPy arrays, unless an input was on the device."""
-        arrays = {spec.name: self._place(array, spec) for spec, array in zip(self.inputs, given)}
+        strides = dict(self._strides(given)) if self._with_strides else {}
+        run = self._with_strides(tuple(strides.items()))._run if self._with_strides and strides else self._run
+        arrays = {
+            spec.name: array if spec.name in strides else self._place(array, spec)
+            for spec, array in zip(self.inputs, given)
+        }
         for name in self._donate:
             array = arrays[name]
             others = [other for key, other in arrays.items() if key != name and type(other) is type(array)]
@@ -85,7 +111,7 @@ class Compiled:
                 np.may_share_memory(array, other) for other in others
             ):
                 arrays[name] = array.copy()
-        results = self._run(*arrays.values())
+        results = run(*arrays.values())
         if not all(isinstance(array, np.ndarray) for array in given):
             return results
         return tuple(map(self._device.fetch, results)) if isinstance(results, tuple) else self._device.fetch(results)

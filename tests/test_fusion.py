@@ -6,6 +6,7 @@ import pytest
 import graphlang as gl
 from engines import Engines, assert_same, compile, main
 from graphlang import api
+from graphlang.target import Target
 from graphlang_runtime import program as p
 from graphlang_runtime.dtypes import DTYPES
 
@@ -20,7 +21,7 @@ def count(source, kind, donate=()):
             return 0
         return sum(isinstance(s, kind) + sum(map(within, s.blocks)) for s in block)
 
-    return within(api.lower(gl.parse(source), donate).program.body)
+    return within(api.lower(gl.parse(source), Target(donate=tuple(donate))).program.body)
 
 
 @pytest.mark.parametrize(
@@ -151,3 +152,15 @@ def test_a_scatter_shared_among_threads_keeps_its_order(row):
         np.add.at(y, ids, v)
         z[ids] = v
         assert_same(run(x, ids, v), (y, z))
+
+
+@pytest.mark.parametrize(
+    "view", [np.asfortranarray, lambda x: x[::-1, ::2], lambda x: x[:, 9::-7], lambda x: np.broadcast_to(x[0], x.shape)]
+)
+def test_a_large_input_is_read_where_it_is(view, monkeypatch):
+    monkeypatch.setattr("graphlang.compiled.COPIED_BELOW", 100)
+    body = "return x, x + y, sum(x, 0), x.reshape(-1)[3:], x[[2, 0, 1]], x @ x.T, cumsum(x, 1), sort(x)"
+    graph = gl.parse(main("x: f32[M, N], y: f32[M, N]", body))
+    run, x = gl.compile(graph), view(np.random.default_rng(0).integers(1, 9, (40, 70)).astype("f4"))
+    assert_same(run(x, x.copy()), gl.evaluate(graph, x, x))
+    assert run._with_strides.cache_info().currsize == 1

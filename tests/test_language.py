@@ -231,3 +231,8 @@ def test_an_annotation_is_checked_even_if_its_value_is_dead(body):
 def test_a_graph_may_have_the_name_of_an_op_that_it_uses():
     graph = gl.parse("graph take(x: f32[N]) { return x[[0, 1]] }")
     assert gl.evaluate(gl.parse(str(graph)), X).tolist() == [3, -1]
+
+
+def test_max_of_a_scalar_with_options_is_a_reduction():
+    with pytest.raises(gl.GraphError, match="axis -1 is out of range"):
+        gl.parse(main("x: f32", "return max(x, -1, keepdims=True)"))

@@ -11,6 +11,7 @@ from graphlang.cli.inputs import Inputs, with_inputs
 from graphlang.cli.options import ending_in, main, with_origin
 from graphlang.errors import annotate
 from graphlang.files import replacing
+from graphlang.target import Target
 from graphlang_runtime.device import DEVICES, find
 
 
@@ -85,6 +86,6 @@ def emit(origin: api.Origin, form: str) -> None:
     from graphlang_runtime.text import show_program
 
     device = "cuda" if form == "ptx" else "cpu"
-    program = api.lower(origin.build(), device=device).program
+    program = api.lower(origin.build(), Target(device)).program
     with api.device_faults():
         click.echo(show_program(program) if form == "kernels" else find(device).listing(program, form), nl=False)

@@ -57,7 +57,7 @@ class Atom:
             atom = Atom._interned.setdefault((kind, args), atom)
         return atom.dim
 
-    @property
+    @cached_property
     def dim(self) -> Dim:
         return Dim({(self,): 1})
 
@@ -145,7 +145,10 @@ class Dim:
         return self * -1
 
     def __sub__(self, other: Dim | int) -> Dim:
-        return self + -other
+        terms = dict(self.terms)
+        for monomial, factor in dim(other).terms.items():
+            terms[monomial] = terms.get(monomial, 0) - factor
+        return Dim(terms)
 
     def __rsub__(self, other: int) -> Dim:
         return -self + other
@@ -209,6 +212,12 @@ class Dim:
         if not divisor.terms:
             return ZERO, self
         lead, scale = divisor.sorted_terms[-1]
+        if len(divisor.terms) == 1:  # the usual case, in one pass
+            parts = {
+                m: left for m, f in self.terms.items() if not f % scale and (left := _without(m, lead)) is not None
+            }
+            rest = Dim({monomial: factor for monomial, factor in self.terms.items() if monomial not in parts})
+            return Dim({left: self.terms[monomial] // scale for monomial, left in parts.items()}), rest
         quotient, rest = ZERO, self
         for _ in range(len(self.terms)):
             for monomial, factor in reversed(rest.sorted_terms):

@@ -85,16 +85,19 @@ class Buffers:
                 return None
             return p.View(self.array(tensor, element.args[0]), root.expr(offset), tuple(map(root.expr, strides)))
 
-        source = tensor
-        while source.is_lazy and source.node.op in (reshape, transpose, copy):
-            source = source.inputs[0]
-        if source.cost:
-            self.store(source)
+        self.store_source(tensor, 1)
         direct = self.fused(self.scope, build, tensor) if tensor.is_lazy and not tensor.cost else None
         if direct is None:
             strides = [self.size(product(tensor.dims[axis + 1 :])) for axis in range(len(tensor.dims))]
             return p.View(self.array(tensor, self.store(tensor)), self.size(ZERO), tuple(strides))
         return direct
+
+    def store_source(self, tensor: Tensor, least_cost: int) -> None:
+        """Stores what the tensor only rearranges, if that costs so much. It is best computed in its own order."""
+        while tensor.is_lazy and tensor.node.op in (reshape, transpose, copy):
+            tensor = tensor.inputs[0]
+        if tensor.cost >= least_cost:
+            self.store(tensor)
 
     def allocate(self, tensor: Tensor, buffer: Expr, scope: Scope) -> None:
         sizes = ", ".join(["{}"] * len(tensor.dims))

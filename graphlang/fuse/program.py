@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from graphlang.dims import Cond, Dim, Facts, Symbol, all_atoms, equal, every, product
+from graphlang.dims import MAX_DIM, ZERO, Cond, Dim, Facts, Symbol, all_atoms, dim, equal, every, product
 from graphlang.errors import Failure, GraphError, InputError, RunError, verbatim
 from graphlang.fuse import maps
 from graphlang.fuse.buffers import Buffers, Work
@@ -25,6 +25,7 @@ from graphlang.ops.slicing import clamp_starts, dynamic_update_slice
 from graphlang.ops.table import Definition
 from graphlang.ops.values import constant
 from graphlang.ops.weights import load as load_weights
+from graphlang.target import CPU, Target
 from graphlang_runtime import program as p
 from graphlang_runtime.device import find
 from graphlang_runtime.dtypes import I64
@@ -42,9 +43,9 @@ class Fused(NamedTuple):
     work: list[Work]
 
 
-def fuse(graph: Graph, donated: Collection[str] = (), fixed: Collection[str] = (), device: str = "cpu") -> Fused:
-    """The inputs named in `fixed` become the first of the program's constants, and are not among `Fused.constants`."""
-    return _Writer(graph, find(device).FUSED_STEPS).program(graph, donated, fixed)
+def fuse(graph: Graph, target: Target = CPU) -> Fused:
+    """The fixed inputs become the first of the program's constants, and are not among `Fused.constants`."""
+    return _Writer(graph, find(target.device).FUSED_STEPS).program(graph, target)
 
 
 def _shared(region: Region) -> set[Node]:
@@ -65,16 +66,17 @@ class _Writer(Buffers):
         self.tensors: dict[Node, Tensor] = {}
         self.constants: list[tuple[p.Array, Any]] = []
 
-    def program(self, graph: Graph, donated: Collection[str], fixed: Collection[str]) -> Fused:
-        scope, entry, inputs = self.scope, graph.entry, []
+    def program(self, graph: Graph, target: Target) -> Fused:
+        scope, entry, inputs, donated, fixed = self.scope, graph.entry, [], target.donate, target.fixed
         ordered = sorted(zip(graph.inputs, entry.measured), key=lambda pair: pair[0].name in fixed)
         for node, measured in ordered:
             array = p.Array(
                 var(str(node.name)), node.dtype, tuple(var(f"{node.name}_dim{k}") for k in range(node.rank))
             )
             scope.variables.update(zip(measured, array.shape))
-            inputs.append(array)
-            self.tensors[node] = Tensor(node, node.dims, scope, buffer=array.buffer)
+            strides = dict(target.strides).get(str(node.name))
+            self.define(node, buffer=array.buffer)
+            inputs.append(self.strided(node, array, strides) if strides else array)
             if node.name in donated:
                 self.homes[array.buffer] = scope
             if not node.rank:
@@ -94,6 +96,18 @@ class _Writer(Buffers):
         writable = [position for position, (node, _) in enumerate(ordered) if node.name in donated]
         program = p.Program(inputs, len(fixed) + len(self.constants), writable, body, outputs)
         return Fused(program, self.failures, [value for _, value in self.constants], self.work)
+
+    def strided(self, node: Node, array: p.Array, strides: Sequence[int | None]) -> p.Array:
+        """An input that is read where it is, like a slice of something in memory."""
+        steps = [Symbol("stride", -MAX_DIM, MAX_DIM).dim if step is None else dim(step) for step in strides]
+        variables = [var("stride") for _ in steps]
+        self.scope.variables.update((step.atom, variable) for step, variable in zip(steps, variables) if step.atom)
+
+        def element(site: Site, index: Index) -> Expr:
+            return load(node.dtype, array.buffer, site.expr(sum(map(Dim.__mul__, index, steps), ZERO)))
+
+        self.define(node, element=element)
+        return replace(array, strides=tuple(variables))
 
     @contextmanager
     def inside(self, region: Region, is_loop: bool = False) -> Iterator[Scope]:
@@ -170,6 +184,7 @@ class _Writer(Buffers):
             self.write_window(node, operands["x"], operands["update"], operands["starts"], [])
         elif op is matmul and op.name in self.fused_steps and node.dtype.kind == "f":
             self.view(operands["x"])  # it is read again for each panel of columns
+            self.store_source(operands["y"], WORTH_STORING)
             self.tensors[node] = maps.lazy(node, self.scope, self.tensors)
         elif op is cumsum and op.name in self.fused_steps and node.dtype.kind != "c":
             self.running_sum(node, operands["x"], operands["axis"])
@@ -211,7 +226,10 @@ class _Writer(Buffers):
         self.record(self.scope.block[-1], node)
 
     def step(self, node: Node, operands: dict[str, Any]) -> None:
-        arrays = tuple(self.view(t) for t in operands.values() if isinstance(t, Tensor))
+        tensors = [t for t in operands.values() if isinstance(t, Tensor)]
+        for tensor in tensors if node.op not in (matmul, cumsum) else ():  # the others read only contiguous rows
+            self.store(tensor)
+        arrays = tuple(map(self.view, tensors))
         options = {name: value for name, value in operands.items() if not isinstance(value, Tensor | Dim)}
         buffer = var(node.name or node.op.name)
         result = self.define(node, buffer=buffer)

@@ -104,7 +104,8 @@ def _extreme(
 
     def build(b: Builder, x: Value, axis: Value = None, keepdims: bool = False, initial: Value = None) -> Value:
         """Over axes, which must not be empty unless there is an `initial` value; or of two scalars."""
-        if not type_of(b, x).dims and axis is not None and not isinstance(axis, list | tuple):
+        is_pair = axis is not None and not isinstance(axis, list | tuple) and not keepdims and initial is None
+        if is_pair and not type_of(b, x).dims:
             return pairwise(b, x, axis)
         x = tensor(b, x)
         axes = None if axis is None else CONVERSIONS[Ints](b, axis, f"'axis' of {name}")

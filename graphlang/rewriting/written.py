@@ -82,9 +82,12 @@ def as_rule(pattern: Pattern, declined: Callable[[Pattern, Declined, Node], None
             return None
         matcher = Matcher(b, pattern, both_ends=declined is not None)
         nearest = Declined(0, "no match: its outermost op is here, but with other operands")
-        for bound in matcher.matches(node):
+        # A guard is usually the quicker way to a no, but a user is told of a failed guard only where it matched.
+        for bound in matcher.matches(node) if declined else matcher.propose(pattern.left, node, {}):
             try:
-                return fire(b, node, bound)
+                prove(b, pattern, pattern.guard, bound)
+                if declined or matcher.confirm(node, bound):
+                    return fire(b, node, bound)
             except Declined as why:
                 if declined and why.progress > nearest.progress:
                     values = ", ".join(f"{name} = {describe(value)}" for name, value in bound.items())
@@ -98,7 +101,6 @@ def as_rule(pattern: Pattern, declined: Callable[[Pattern, Declined, Node], None
         return None
 
     def fire(b: Builder, node: Node, bound: Bindings) -> Match:
-        prove(b, pattern, pattern.guard, bound)
         with b.region() as region, b.trusting(declined is None):
             result = build_replacement(b, pattern, bound, node.type)
         added = prune(Region(nodes=region.nodes, yields=[result])).nodes

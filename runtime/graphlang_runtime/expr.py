@@ -227,6 +227,11 @@ def load(dtype: DType, address: Expr, index: Expr | int = 0) -> Expr:
     return Expr.of("load", dtype, address, integer(index))
 
 
+def prefetching(value: Expr, address: Expr) -> Expr:
+    """`value`. Computing it hints that the address, which need not be valid, will be read before long."""
+    return Expr.of("prefetch", value.dtype, value, address)
+
+
 def reduction(counter: Expr, count: Expr, item: Expr, identity: Expr, combine: Callable[[Expr, Expr], Expr]) -> Expr:
     """Combines `item` over `0 <= counter < count`, in any order."""
     total, next_item = var("total", item.dtype), var("item", item.dtype)

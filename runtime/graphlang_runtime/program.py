@@ -24,6 +24,7 @@ class Array:
     buffer: Expr
     dtype: DType
     shape: tuple[Expr, ...]
+    strides: tuple[Expr, ...] = ()  # variables, for an input of the CPU that is in another order
 
 
 @dataclass(frozen=True)

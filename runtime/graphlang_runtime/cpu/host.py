@@ -10,7 +10,7 @@ from typing import Any
 
 from graphlang_runtime import loops
 from graphlang_runtime import program as p
-from graphlang_runtime.cpu import objects, products, schedule
+from graphlang_runtime.cpu import objects, products, routines, schedule
 from graphlang_runtime.cpu.entry import Entry, places
 from graphlang_runtime.cpu.native import read
 from graphlang_runtime.cpu.ordered import RunningSum, Scatter
@@ -65,7 +65,12 @@ class Lowering(Entry):
 
     def read_input(self, array: p.Array, value: Expr) -> None:
         code, dtype, buffer = self.code, array.dtype, array.buffer
-        code.set(buffer, call("graphlang_read_array", value, self.object(dtype), len(array.shape)))
+        if array.strides:  # the caller has looked at it
+            code.set(buffer, read(value + objects.DATA))
+        else:
+            code.set(buffer, call("graphlang_read_array", value, self.object(dtype), len(array.shape)))
+        for axis, stride in enumerate(array.strides):
+            code.set(stride, read(read(value + objects.STRIDES), axis) / dtype.size)
         if not array.shape and (dtype.is_integer or dtype in (F32, F64)):
             with code.when(buffer.eq(0)):
                 if dtype.is_integer:
@@ -113,6 +118,8 @@ class Lowering(Entry):
                 self.launch(statement)
             case p.Assign(target, value):
                 self.code.set(target, self.share_reductions(value))
+            case p.Step(name) if name in routines.ROUTINES:
+                self.routine(statement)
             case p.Step():
                 self.step(statement)
 
@@ -205,6 +212,14 @@ class Lowering(Entry):
             code.run(self.kernels[form], frame, box)
         with code.otherwise():
             code.run("graphlang_launch", self.kernels[form], frame, box, len(extents), splittable, work)
+
+    def routine(self, step: p.Step) -> None:
+        code = self.code
+        with code.when(routines.size(step.result.shape) > 0):
+            lacking = code.let("lacking", routines.invoke(step))
+            with code.when(lacking.ne(0)):
+                self.statement(p.Fail(p.OUT_OF_MEMORY, (lacking,)))
+            code.set(self.until_poll, self.until_poll - routines.size(step.operands[-1].array.shape))
 
     def step(self, step: p.Step) -> None:
         code = self.code

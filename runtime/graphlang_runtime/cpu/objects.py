@@ -11,7 +11,7 @@ from graphlang_runtime.program import Code
 # NumPy 2's array object, as offsets after Python's object header.
 HEADER = object.__basicsize__
 TYPE = HEADER - WORD
-DATA, RANK, SHAPE, DESCRIPTOR, FLAGS = (HEADER + WORD * field for field in (0, 1, 2, 5, 6))
+DATA, RANK, SHAPE, STRIDES, DESCRIPTOR, FLAGS = (HEADER + WORD * field for field in (0, 1, 2, 3, 5, 6))
 CONTIGUOUS_AND_ALIGNED = 0x101
 WRITEABLE = 0x400
 TUPLE_ITEMS = tuple.__basicsize__

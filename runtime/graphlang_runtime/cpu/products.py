@@ -10,9 +10,10 @@ import math
 from dataclasses import replace
 
 from graphlang_runtime.cpu.packing import Packing
-from graphlang_runtime.cpu.tasks import Tasks, aligned_stack
+from graphlang_runtime.cpu.tasks import Tasks, aligned_stack, corner
 from graphlang_runtime.cpu.tiles import Tiles
 from graphlang_runtime.cpu.transposing import transposing
+from graphlang_runtime.dtypes import BOOL
 from graphlang_runtime.expr import Expr, const, load, select, substitute, when
 from graphlang_runtime.loops import ceiling, is_multiple, is_strided, step_along, strides
 from graphlang_runtime.products import Product
@@ -22,6 +23,7 @@ DEPTH = 768  # rows of a panel that are worked on together; they fit any second-
 MOST_ROWS = 504  # of a task, over which the cost of laying out its panel is spread
 PACKED_ROWS = 132  # where that costs nothing, so that the left factor stays in the cache too
 FEW_ROWS = 12  # are better served by reading the right factor where it is
+THIN = 3  # rows or columns, up to which each element is better made as one long dot product
 GROUP = 36  # rows whose sums fit the first-level cache
 ENOUGH_TASKS = 16
 FLOPS_PER_OPERATION = 8
@@ -67,22 +69,33 @@ class Multiplication(Tasks):
         return math.prod(extents.values(), start=each)
 
     def write(self, code: Code, first: Expr, last: Expr) -> None:
-        (total, left, _, row, column), tiles = self.product, self.tiles
+        (total, left, right, row, column), tiles = self.product, self.tiles
         k, depth, size = self.product.counter, self.product.depth.max(0), total.dtype.size
         sums = code.let("sums", aligned_stack(MOST_ROWS * tiles.panel * size))
         with self.each(code, first, last) as ranges, code.count("block", ceiling(depth, DEPTH).max(1)) as block:
             (top, bottom), (start, stop) = ranges[row], ranges[column]
             done = code.let("done", block * DEPTH)
             length = code.let("length", (depth - done).min(DEPTH))
-            panel = self.panel(code, start, stop - start, done, length, bottom - top)
+            thin = const(False, BOOL)
+            if is_strided(right, k, column) and not self.packed:
+                thin = (
+                    step_along(left, k).eq(1) & step_along(right, k).eq(1) & ((bottom - top).min(stop - start) <= THIN)
+                )
+            with code.when(~thin):
+                panel = self.panel(code, start, stop - start, done, length, bottom - top)
+            ahead = panel[0] + (length * (tiles.panel * size) if self.packed else 0)  # the next task's panel
             with code.count("group", ceiling(bottom - top, GROUP)) as group:
                 low = code.let("low", top + group * GROUP)
                 high = code.let("high", (low + GROUP).min(bottom))
                 own = code.let("own", sums + select(depth > DEPTH, low - top, 0) * (tiles.panel * size))
-                (corner,) = substitute([left.args[1]], {row: low, k: done})
-                factor = left.args[0] + corner * size, step_along(left, row), step_along(left, k)
-                sizes = high - low, stop - start, length
-                code.run(f"graphlang_multiply_{total.dtype}", *factor, *panel, own, *sizes, done)
+                factor = corner(left, {row: low, k: done}), step_along(left, row)
+                rest = own, high - low, stop - start, length, done
+                with code.when(~thin):
+                    code.run(f"graphlang_multiply_{total.dtype}", *factor, step_along(left, k), *panel, ahead, *rest)
+                if thin.value != 0:
+                    with code.otherwise():
+                        other = corner(right, {k: done, column: start}), step_along(right, column)
+                        code.run(f"graphlang_dot_{total.dtype}", *factor, *other, *rest)
                 with code.when(done + DEPTH >= depth):
                     known = {total: load(total.dtype, own, (row - low) * tiles.panel + (column - start))}
                     store = replace(self.kernel.store, value=substitute([self.kernel.store.value], known)[0])
@@ -101,16 +114,16 @@ class Multiplication(Tasks):
         if not is_strided(right, k, column):
             code.add(copy)
             return address, stride
-        corner = right.args[0] + substitute([right.args[1]], {k: done, column: start})[0] * size
+        first = corner(right, {k: done, column: start})
         down, across = step_along(right, k), step_along(right, column)
         if down.value == 1 and across.value != 1:
-            transposing(code, corner, across, size, address, stride, length, width)
+            transposing(code, first, across, size, address, stride, length, width)
             code.add(replace(copy, store=Store(address, place, const(0, dtype)), starts=(done, start + width)))
             return address, stride
         is_whole = across.eq(1) & padded.eq(start + width)
         with code.when(~(is_whole & ((rows <= FEW_ROWS) | (down <= tiles.panel)))):
             code.add(copy)
         with code.otherwise():
-            code.set(address, corner)
+            code.set(address, first)
             code.set(stride, down)
         return address, stride

@@ -3,9 +3,11 @@
 from dataclasses import replace
 
 from graphlang_runtime.cpu.tasks import Tasks
-from graphlang_runtime.expr import Expr, load, substitute, transform, walk, when
+from graphlang_runtime.expr import Expr, const, load, substitute, transform, walk, when
 from graphlang_runtime.loops import always_computed
 from graphlang_runtime.program import Code, Kernel
+
+TOGETHER = 2048  # elements
 
 
 def spread_into_branches(value: Expr, counters: tuple[Expr, ...]) -> Expr:
@@ -33,7 +35,8 @@ class KeptRow(Tasks):
 
     def __init__(self, kernel: Kernel, kept: Expr, rest: Expr) -> None:
         self.column, self.stages = kernel.counters[-1], (kept, rest)
-        super().__init__(kernel, {self.column: kernel.extents[-1].max(1)})
+        length = kernel.extents[-1].max(1)  # short rows go several at a time, so that their latencies overlap
+        super().__init__(kernel, {kernel.counters[-2]: (const(TOGETHER) / length).max(1), self.column: length})
 
     @staticmethod
     def stages_of(kernel: Kernel) -> tuple[Expr, Expr] | None:
@@ -54,6 +57,9 @@ class KeptRow(Tasks):
         return None
 
     def write(self, code: Code, first: Expr, last: Expr) -> None:
-        with self.each(code, first, last):
+        counters = self.kernel.counters[-2:]
+        with self.each(code, first, last) as ranges:
+            top, bottom = ranges[counters[0]]
             for value in self.stages:
-                code.add(Kernel((self.column,), self.kernel.extents[-1:], replace(self.kernel.store, value=value)))
+                store = replace(self.kernel.store, value=value)
+                code.add(Kernel(counters, (bottom, self.kernel.extents[-1]), store, starts=(top, const(0))))

@@ -13,13 +13,16 @@ from graphlang_runtime.cpu.native import WORD, read
 from graphlang_runtime.cpu.routine import Item, Routine
 from graphlang_runtime.cpu.threads import THREADS
 from graphlang_runtime.dtypes import DTYPES, I32, I64, U64, DType
-from graphlang_runtime.expr import Expr, const, load, select, stack, var
+from graphlang_runtime.expr import Expr, const, load, select, stack, var, when
 from graphlang_runtime.program import Code
 
 SORT_WORK = 16  # operations for each element
 BANDS_FROM = 1 << 15  # elements in a row
 MAX_BANDS = 8  # each reads the whole row
 SAMPLES = 1024  # that the borders of bands are chosen from
+BLOCK = 512  # elements whose keys are made together before those of a band are picked
+UNROLLED = 8
+FEW = 8  # keys, which insertion sorts faster
 LEAST_GROUPS = 16
 
 
@@ -48,8 +51,16 @@ def _distance(key: Expr, base: Expr) -> Expr:
     return (key - base).to(DTYPES[f"u{key.dtype.bits}"])
 
 
-def _quicksort(code: Code, dtype: DType, address: Expr, count: Expr | int) -> None:
-    code.run(f"numpy_sort_{dtype}", address, count, 0)
+def _quicksort(code: Routine, dtype: DType, address: Expr, count: Expr) -> None:
+    with code.when(count > FEW):
+        code.run(f"numpy_sort_{dtype}", address, count, 0)
+    with code.otherwise(), code.span("i", const(1), count) as i:
+        carried = code.let("carried", load(dtype, address, i))
+        with code.count("j", i) as j:
+            held = code.let("held", load(dtype, address, j))
+            code.store(address, j, held.min(carried))
+            code.set(carried, held.max(carried))
+        code.store(address, i, carried)
 
 
 def _bit_length(code: Code, number: Expr) -> Expr:
@@ -79,12 +90,23 @@ class Band(NamedTuple):
         with code.when(self.size.eq(self.n)):
             code.fill(target, self.n, item)
         with code.otherwise():
-            i, found = code.let("i", 0), code.let("found", 0)
-            with code.repeat((found < self.size) & (i < self.n)):
-                value, wanted = code.let("value", item(i)), code.let("wanted", self.holds(key(i)))
-                code.store(target, found, value)
-                code.set(found, found + wanted.to(I64))
-                code.set(i, i + 1)
+            items, wanted, found = (
+                code.let("items", stack(BLOCK)),
+                code.let("wanted", stack(BLOCK)),
+                code.let("found", 0),
+            )
+            with code.span("start", const(0), self.n, BLOCK) as start:
+                length, kept = code.let("length", (self.n - start).min(BLOCK)), code.let("kept", 0)
+                dtype = item(start).dtype
+                code.fill(items, length, lambda j: item(start + j))
+                code.fill(wanted, BLOCK, lambda j: when(j < length, self.holds(key(start + j)).to(I32), const(0, I32)))
+                with code.span("j", const(0), length, UNROLLED) as j:
+                    for offset in range(UNROLLED):
+                        code.store(items, kept, load(dtype, items, j + offset))
+                        code.set(kept, kept + load(I32, wanted, j + offset).to(I64))
+                code.set(kept, kept.min(self.size - found))
+                code.fill(target + found * dtype.size, kept, lambda j: load(dtype, items, j))
+                code.set(found, found + kept)
 
 
 def _keys(code: Routine, source: Expr, descending: bool = False) -> Item:
@@ -111,7 +133,7 @@ def _bands(code: Routine, out: Expr, x: Expr, rows: Expr, n: Expr, *captured: Ex
             key, sample = _keys(code, x + row * n * code.dtype.size), code.let("sample", stack(SAMPLES))
             with code.count("i", SAMPLES) as i:
                 code.store(sample, i, key(i * (n / SAMPLES)))
-            _quicksort(code, keys, sample, SAMPLES)
+            _quicksort(code, keys, sample, code.let("samples", SAMPLES))
             for side, (border, place) in enumerate([(low, first), (high, last)]):
                 number = code.let("number", task % bands + side)
                 with code.when((number > 0) & (number < bands)):
@@ -227,34 +249,54 @@ def argsort(code: Routine, out: Expr, x: Expr, rows: Expr, n: Expr) -> None:
 
 
 def top_positions(code: Routine, out: Expr, x: Expr, rows: Expr, n: Expr, k: Expr) -> None:
-    """A row is dealt out into groups. At least k elements are as good as the k-th best of the groups' best ones, so
-    only those are sorted, and only about k groups are searched for them. That is least work with sqrt(n * k) groups."""
-    keys, width, lacking = key_type(code.dtype), _bit_length(code, n - 1), code.words([0])
-    groups, packing = code.let("groups", LEAST_GROUPS), _whole_keys(keys, width)
-    with code.repeat((groups < 2 * k) | (2 * groups / k * groups < n)):
+    width, lacking, groups = _bit_length(code, n - 1), code.words([0]), code.let("groups", LEAST_GROUPS)
+    packing = _whole_keys(key_type(code.dtype), width)
+    with code.repeat((groups < 2 * k) | (2 * groups / k * groups < n)):  # about sqrt(n * k) makes the least work
         code.set(groups, 2 * groups)
-    code.set(groups, groups.min(n))
     with (
         code.shared(rows, rows * (n + k * SORT_WORK), [out, x, n, k, width, groups, lacking]) as (first, last),
-        _scratch(code, n + groups, lacking) as words,
+        _scratch(code, n + 1 + 2 * groups, lacking) as words,
         code.span("row", first, last) as row,
     ):
-        source, best = code.let("source", x + row * n * code.dtype.size), code.let("best", words + n * WORD)
+        source, found = code.let("source", x + row * n * code.dtype.size), code.let("found", n)
         key = _keys(code, source, descending=True)
-        code.fill(best, groups, key)
-        with code.span("start", groups, n, groups) as start:
-            code.fill(best, groups.min(n - start), lambda j: load(keys, best, j).min(key(start + j)))
-        code.fill(words, groups, lambda j: load(keys, best, j))
-        _quicksort(code, keys, words, groups)
-        bar, found = code.let("bar", load(keys, words, k - 1)), code.let("found", 0)
-        with (
-            code.count("group", groups) as group,
-            code.when(load(keys, best, group) <= bar),
-            code.span("i", group, n, groups) as i,
-        ):
-            own = code.let("key", key(i))
-            code.store(words, found, packing.word(own, i))
-            code.set(found, found + (own <= bar).to(I64))
+        with code.when(2 * groups > n):
+            code.fill(words, n, lambda i: packing.word(key(i), i))
+        with code.otherwise():
+            code.set(found, _shortlist(code, words, key, packing, n, k, groups))
         _settle(code, words, found, source, packing, True)
         code.fill(out + row * k * WORD, k, lambda j: read(words, j) & packing.mask)
     code.give(read(lacking))
+
+
+def _shortlist(code: Routine, words: Expr, key: Item, packing: Packing, n: Expr, k: Expr, groups: Expr) -> Expr:
+    """Packs a few elements among which are the k with the least keys, and gives their number.
+
+    The row is dealt out into groups. At least k keys are within the bar, the k-th least of the groups' least keys, and
+    only about k groups have any. Once k are found, later keys must be under the bar, so ties cost nothing.
+    """
+    keys, best = key_type(code.dtype), code.let("best", words + (n + 1) * WORD)
+    chosen = code.let("chosen", best + groups * WORD)
+    code.fill(best, groups, key)
+    with code.span("start", groups, n, groups) as start:
+        code.fill(best, groups.min(n - start), lambda j: load(keys, best, j).min(key(start + j)))
+    code.fill(words, groups, lambda j: load(keys, best, j))
+    _quicksort(code, keys, words, groups)
+    bar, found, enough = code.let("bar", load(keys, words, k - 1)), code.let("found", 0), code.let("enough", k)
+    code.set(start, 0)
+    with code.repeat(start < n):
+        count = code.let("count", 0)
+        with code.count("group", groups) as group:
+            code.store(chosen, count, group)
+            code.set(count, count + (load(keys, best, group) <= bar).to(I64))
+        with code.repeat((start < n) & (found < enough)):
+            with code.count("j", count) as j:
+                i = code.let("i", start + read(chosen, j))
+                own = code.let("key", key(i.min(n - 1)))
+                code.store(words, found, packing.word(own, i))
+                code.set(found, found + ((own <= bar) & (i < n)).to(I64))
+            code.set(start, start + groups)
+        code.set(start, select(bar.eq(keys.limits[0]), n, start))
+        code.set(bar, bar - 1)
+        code.set(enough, n + 1)
+    return found

@@ -14,8 +14,10 @@ from graphlang_runtime.cpu import machine
 
 # Positions in NumPy's C API table, which are fixed within NumPy 2.
 NUMPY_API = {"PyArray_Type": 2, "PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
+GET_ARRAY_FUNCTIONS, QUICKSORT = 365, 33  # likewise, and the position in a dtype's PyArray_ArrFuncs
+SORTED = {"i32": np.int32, "i64": np.int64, "u64": np.uint64}
 MAX_THREADS = 256
-TILE_NAMES = rb"graphlang_(?:multiply_f|transpose_u)(?:8|16|32|64)(?=\0)"
+TILE_NAMES = rb"graphlang_(?:multiply|dot|transpose|step_[a-z_]+)_(?:[fiu][0-9]+|bool)(?=\0)"
 
 _lock = threading.Lock()
 
@@ -33,7 +35,7 @@ def symbols() -> dict[str, int]:
 
 
 def tile_symbols(code: bytes) -> dict[str, int]:
-    """Those of `tiles` that the object code calls. Each is compiled when it is first needed."""
+    """Those of `tiles` and `routines` that the object code calls. Each is compiled when it is first needed."""
     with _lock:
         return {name: _load_tile(name) for name in map(bytes.decode, set(re.findall(TILE_NAMES, code)))}
 
@@ -41,11 +43,11 @@ def tile_symbols(code: bytes) -> dict[str, int]:
 @functools.cache
 def _load_tile(name: str) -> int:
     def compile() -> bytes:
-        from graphlang_runtime.cpu import tiles
+        from graphlang_runtime.cpu import routines, tiles
 
-        return machine.object_code([tiles.function(name)])
+        return machine.object_code(routines.functions(name) if "_step_" in name else [tiles.function(name)])
 
-    library = machine.link(cache.remember(cache.key(name, machine.identity()), compile), {}, [name])
+    library = machine.link(cache.remember(cache.key(name, machine.identity()), compile), _load(), [name])
     _keep(library)
     return int(library[name])
 
@@ -79,11 +81,13 @@ def _load() -> dict[str, int]:
     imports = _numpy_api() | {name: state.ctypes.data for name, state in states.items()}
     library = machine.link(code, imports, names)
     _keep(library, states)
-    return {name: library[name] for name in names}
+    return imports | {name: library[name] for name in names}
 
 
 def _numpy_api() -> dict[str, int]:
     get_pointer = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_size_t), ctypes.py_object, ctypes.c_char_p)
     capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
     table = get_pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None)
-    return {name: table[position] for name, position in NUMPY_API.items()}
+    functions_of = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_size_t), ctypes.py_object)(table[GET_ARRAY_FUNCTIONS])
+    sorts = {f"numpy_sort_{name}": functions_of(np.dtype(kind))[QUICKSORT] for name, kind in SORTED.items()}
+    return sorts | {name: table[position] for name, position in NUMPY_API.items()}

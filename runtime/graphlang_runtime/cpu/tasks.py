@@ -7,12 +7,17 @@ from contextlib import contextmanager
 
 from graphlang_runtime import loops
 from graphlang_runtime.cpu.native import CACHE_LINE, WORD
-from graphlang_runtime.expr import Expr, const, stack
+from graphlang_runtime.expr import Expr, const, stack, substitute
 from graphlang_runtime.program import Code, Kernel
 
 
 def aligned_stack(size: int) -> Expr:
     return (stack((size + CACHE_LINE) // WORD) + (CACHE_LINE - 1)) & -CACHE_LINE
+
+
+def corner(e: Expr, place: dict[Expr, Expr]) -> Expr:
+    """The address that a load reads at some values of its counters."""
+    return e.args[0] + substitute([e.args[1]], place)[0] * e.dtype.size
 
 
 class Tasks(ABC):

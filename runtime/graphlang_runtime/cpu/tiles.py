@@ -4,9 +4,10 @@ import platform
 from typing import NamedTuple
 
 from graphlang_runtime.cpu import machine
+from graphlang_runtime.cpu.native import CACHE_LINE
 from graphlang_runtime.dtypes import DTYPES, DType
-from graphlang_runtime.expr import Expr, const, load, reduction, select, var
-from graphlang_runtime.program import Code, Function, Kernel, Store
+from graphlang_runtime.expr import Expr, const, load, prefetching, reduction, select, var
+from graphlang_runtime.program import Block, Code, Function, Kernel, Store
 
 ROWS = (6, 4, 2, 1)  # with four vectors to a row, six rows leave just enough registers for the operands
 
@@ -31,10 +32,13 @@ class Tiles(NamedTuple):
 
 
 def multiply(dtype: DType) -> Function:
-    """Sets `c`, which has rows of a panel's width, to `a @ b`, or adds that. `b` has whole vectors for `columns`."""
-    names = ["a", "a_row", "a_step", "b", "b_step", "c", "rows", "columns", "depth", "adds"]
+    """Sets `c`, which has rows of a panel's width, to `a @ b`, or adds that. `b` has whole vectors for `columns`.
+
+    Meanwhile the memory from `ahead` on is fetched into the cache.
+    """
+    names = ["a", "a_row", "a_step", "b", "b_step", "ahead", "c", "rows", "columns", "depth", "adds"]
     parameters, code, tiles = list(map(var, names)), Code(), Tiles(dtype)
-    a, a_row, a_step, b, b_step, c, rows, columns, depth, adds = parameters
+    a, a_row, a_step, b, b_step, ahead, c, rows, columns, depth, adds = parameters
     i, j, k = var("i"), var("j"), var("k")
     for width in (count * tiles.lanes for count in tiles.vectors):
         with code.repeat(columns > width - tiles.lanes):
@@ -42,17 +46,30 @@ def multiply(dtype: DType) -> Function:
             for height in ROWS:
                 # Two fours are faster than a six and a two.
                 with code.repeat((left >= height) & (left.ne(8) | const(height).ne(6))):
-                    item = load(dtype, top + i * a_row * dtype.size, k * a_step) * load(dtype, b, k * b_step + j)
+                    right = load(dtype, prefetching(b, ahead + k * CACHE_LINE), k * b_step + j)
+                    item = load(dtype, top + i * a_row * dtype.size, k * a_step) * right
                     total, place = reduction(k, depth, item, const(0, dtype), Expr.__add__), i * tiles.panel + j
                     store = Store(out, place, select(adds.ne(0), total + load(dtype, out, place), total))
                     code.add(Kernel((i, j), (const(height), const(width)), store, in_registers=True))
                     code.set(left, left - height)
+                    code.set(ahead, ahead + depth * CACHE_LINE)
                     code.set(top, top + a_row * (height * dtype.size))
                     code.set(out, out + height * tiles.panel * dtype.size)
             code.set(columns, columns - width)
             code.set(b, b + width * dtype.size)
             code.set(c, c + width * dtype.size)
     return Function(f"graphlang_multiply_{dtype}", parameters, code.block)
+
+
+def dot(dtype: DType) -> Function:
+    """As `multiply`, where both factors are contiguous along the sum and one is too thin to fill a tile."""
+    parameters = list(map(var, ["a", "a_row", "b", "b_column", "c", "rows", "columns", "depth", "adds"]))
+    a, a_row, b, b_column, c, rows, columns, depth, adds = parameters
+    i, j, k = var("i"), var("j"), var("k")
+    item = load(dtype, a, i * a_row + k) * load(dtype, b, j * b_column + k)
+    total, place = reduction(k, depth, item, const(0, dtype), Expr.__add__), i * Tiles(dtype).panel + j
+    store = Store(c, place, select(adds.ne(0), total + load(dtype, c, place), total))
+    return Function(f"graphlang_dot_{dtype}", parameters, Block([Kernel((j, i), (columns, rows), store)]))
 
 
 def transpose(dtype: DType) -> Function:
@@ -74,4 +91,4 @@ def transpose(dtype: DType) -> Function:
 
 def function(name: str) -> Function:
     _, kind, dtype = name.split("_")
-    return {"multiply": multiply, "transpose": transpose}[kind](DTYPES[dtype])
+    return {"multiply": multiply, "dot": dot, "transpose": transpose}[kind](DTYPES[dtype])

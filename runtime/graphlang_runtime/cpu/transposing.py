@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from graphlang_runtime.cpu.tasks import Tasks, aligned_stack
+from graphlang_runtime.cpu.tasks import Tasks, aligned_stack, corner
 from graphlang_runtime.expr import Expr, const, load, substitute, walk
 from graphlang_runtime.loops import NEAR_STRIDE, always_valid, is_near, is_strided, step_along, strides
 from graphlang_runtime.program import Code, Kernel
@@ -12,9 +12,9 @@ ROW_BYTES = 512
 MAX_LOADS = 4
 
 
-def transposing(code: Code, corner: Expr, across: Expr, size: int, *target: Expr | int) -> None:
+def transposing(code: Code, source: Expr, across: Expr, size: int, *target: Expr | int) -> None:
     """`target` is an address, its stride, and the numbers of rows and columns."""
-    code.run(f"graphlang_transpose_u{8 * size}", corner, across, *target)
+    code.run(f"graphlang_transpose_u{8 * size}", source, across, *target)
 
 
 class Transposition(Tasks):
@@ -44,9 +44,8 @@ class Transposition(Tasks):
             (top, bottom), (start, stop), staged = ranges[row], ranges[column], {}
             for e in self.loads:
                 block = code.let("block", aligned_stack(ROWS * self.width * e.dtype.size))
-                corner = e.args[0] + substitute([e.args[1]], {row: top, column: start})[0] * e.dtype.size
-                across = step_along(e, column)
-                transposing(code, corner, across, e.dtype.size, block, self.width, bottom - top, stop - start)
+                source, across = corner(e, {row: top, column: start}), step_along(e, column)
+                transposing(code, source, across, e.dtype.size, block, self.width, bottom - top, stop - start)
                 staged[e] = load(e.dtype, block, (row - top) * self.width + (column - start))
             own = replace(store, value=substitute([store.value], staged)[0])
             code.add(Kernel((row, column), (bottom, stop), own, starts=(top, start)))

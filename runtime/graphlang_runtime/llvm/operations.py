@@ -103,6 +103,11 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
             case "overflows":
                 both = ir.LiteralStructType([first.type, result])
                 return self.extract_value(self.intrinsic(f"s{e.attr}.with.overflow", [first.type], both, args), 1)
+            case "prefetch":
+                to_read, second_level, as_data = (ir.Constant(INT, option) for option in (0, 2, 1))
+                hint = [self.inttoptr(args[1], POINTER), to_read, second_level, as_data]
+                self.intrinsic("prefetch", [POINTER], ir.VoidType(), hint)
+                return first
             case "bitcast":
                 return self.bitcast(first, result)
             case "cast":
