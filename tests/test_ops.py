@@ -250,7 +250,7 @@ CALLS = {name: f"{name}(v)" for name in ONE_OPERAND.split()} | {
         roll(v, 1); split(v, 2)[0]; pad(v, 1); tile(v, 2); repeat(v, 2); checked_counts(v); band_part(v[None], 0, 1)
         matmul(v[:, None], v[None]); einsum("i,i", v, v); clip(v, 0, 1); eye(2, dtype=v.dtype); one_hot(k, N, v.dtype)
         is_widening(v.dtype, f64); progression_of(iota(N))[1]
-        segment_sum(v, k, N); top_k(v, 1)[0]; outer(v, v); bitcast(v, u8)""",
+        segment_sum(v, k, N); top_k(v, 1)[0]; top_positions(v, 1); outer(v, v); bitcast(v, u8)""",
         "gather(v, k, offset_dims=[], collapsed_slice_dims=[0], start_index_map=[0], index_vector_dim=1,"
         " slice_sizes=[1])",
     )

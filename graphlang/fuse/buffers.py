@@ -260,4 +260,4 @@ NOWHERE = var("nowhere")
 def _reads_in_step(kernel: p.Kernel, buffer: Expr) -> bool:
     """Whether the kernel reads from `buffer` only the element that it is about to write."""
     loads = [e for e in walk([kernel.store.value]) if e.op == "load" and e.args[0] is buffer]
-    return all(e.args[1] is kernel.store.index for e in loads)
+    return all(e.args[1] is kernel.store.index and e.dtype is kernel.store.value.dtype for e in loads)

@@ -17,6 +17,7 @@ from graphlang.ir.graph import Graph
 from graphlang.ir.node import FOR, IF, OVERFLOW, WHILE, Node, Region, Requirement, map_leaves
 from graphlang.ir.prune import carrying, prune
 from graphlang.ops import checks
+from graphlang.ops.bits import bitcast
 from graphlang.ops.linear import matmul
 from graphlang.ops.movement import copy, flatten, put, reshape, unflatten
 from graphlang.ops.ordering import cumsum
@@ -190,7 +191,7 @@ class _Writer(Buffers):
             self.running_sum(node, operands["x"], operands["axis"])
         elif isinstance(op, Definition) and op.is_step:
             self.step(node, operands)
-        elif op in (reshape, copy) and operands["x"].buffer and operands["x"].value is None:
+        elif _keeps_bytes(node) and operands["x"].buffer and operands["x"].value is None:
             self.define(node, buffer=operands["x"].buffer)
         else:
             tensor = self.tensors[node] = maps.lazy(node, self.scope, self.tensors)
@@ -377,6 +378,11 @@ class _Writer(Buffers):
                 self.scope.block.append(p.Swap(places[k], source))
                 sources = {j: source if other is places[k] else other for j, other in sources.items()}
         self.scope.block += [p.Assign(*move) for move in moves]
+
+
+def _keeps_bytes(node: Node) -> bool:
+    """Whether the operand's buffer serves as the result's."""
+    return node.op in (reshape, copy) or (node.op is bitcast and node.rank > node.args[0].rank)
 
 
 def _is_single(node: Node) -> bool:

@@ -7,9 +7,9 @@ from graphlang.ir.builder import Builder
 from graphlang.ir.node import Node
 from graphlang.ir.types import TensorType
 from graphlang.ops.elementwise import Elementwise
-from graphlang.ops.movement import expand_dims, with_dim
+from graphlang.ops.movement import with_dim
 from graphlang.ops.reductions import sum_
-from graphlang.ops.table import OPS, primitive
+from graphlang.ops.table import OPS, Array, Index, Site, Tensor, primitive
 from graphlang.ops.values import astype
 from graphlang_runtime.dtypes import DTYPES, U8, DType
 from graphlang_runtime.expr import Expr
@@ -31,11 +31,11 @@ def bitcast(b: Builder, x: Node, dtype: DType) -> Node:
     if dtype.bits == x.dtype.bits:
         return b.add(bitcast, TensorType(dtype, x.dims), x=x, dtype=dtype)
     narrow, wide = sorted(map(unsigned, (dtype, x.dtype)), key=lambda option: option.bits)
+    count = wide.bits // narrow.bits
+    if dtype.bits == narrow.bits:
+        return bitcast(b, b.add(bitcast, TensorType(narrow, (*x.dims, dim(count))), x=x, dtype=narrow), dtype)
     shifts = astype(b, list(range(0, wide.bits, narrow.bits)), wide)
     bits = astype(b, bitcast(b, x, unsigned(x.dtype)), wide)
-    if dtype.bits == narrow.bits:
-        return bitcast(b, astype(b, OPS["bitwise_right_shift"](b, expand_dims(b, bits, -1), shifts), narrow), dtype)
-    count = wide.bits // narrow.bits
     problem = f"bitcast of {x.type} to {dtype} needs a last axis of {count}"
     if not x.rank:
         raise b.error(problem)
@@ -43,8 +43,18 @@ def bitcast(b: Builder, x: Node, dtype: DType) -> Node:
     return bitcast(b, sum_(b, parts, -1, dtype=wide), dtype)
 
 
-bitcast.evaluate(lambda x, dtype: np.asarray(x).view(dtype.numpy))
-bitcast.element(lambda site, out, index, x, dtype: site.read(x, index).bits_as(dtype))
+@bitcast.evaluate
+def _(x: Array, dtype: DType) -> Array:
+    x = np.asarray(x)
+    return (x if x.itemsize == dtype.size else x[..., None]).view(dtype.numpy)
+
+
+@bitcast.element
+def _(site: Site, out: Tensor, index: Index, x: Tensor, dtype: DType) -> Expr:
+    if dtype.bits == x.dtype.bits:
+        return site.read(x, index).bits_as(dtype)
+    whole = site.read(x, index[:-1]).bits_as(unsigned(x.dtype))
+    return (whole >> site.expr(index[-1] * dtype.bits).to(whole.dtype)).to(dtype)
 
 
 def _count_ones(x: Expr) -> Expr:

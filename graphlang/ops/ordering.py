@@ -1,4 +1,4 @@
-"""Sorting, searching and scans. The device's array library computes them."""
+"""Sorting, searching and scans. Each is a library step, which the device computes in its own way."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from graphlang.ir.node import Node
 from graphlang.ir.types import TensorType
 from graphlang.ops import elementwise as each
 from graphlang.ops.arguments import Indices, axis_of
-from graphlang.ops.movement import ravel, require_sizes
+from graphlang.ops.movement import moveaxis, ravel, require_sizes
 from graphlang.ops.reductions import accumulator, count_true
 from graphlang.ops.table import Array, Definition, Value, macro, primitive
 from graphlang.ops.values import array, astype, round_like, unify
@@ -27,6 +27,12 @@ def _ordered(b: Builder, x: Node) -> Node:
     return astype(b, x, F32 if x.dtype.is_half else x.dtype)
 
 
+def _rows(b: Builder, x: Node, axis: int | None) -> tuple[Node, int]:
+    """What to order, with the axis moved last, and where that was."""
+    keys, axis = _along(b, _ordered(b, x), axis)
+    return moveaxis(b, keys, axis, -1), axis
+
+
 def step(definition: Definition, meaning: Any) -> None:
     definition.is_step = True
     definition.evaluate(meaning)
@@ -35,14 +41,23 @@ def step(definition: Definition, meaning: Any) -> None:
 @primitive
 def sort(b: Builder, x: Node, axis: int | None = -1) -> Node:
     """Ascending and stable, with NaN last."""
-    keys, axis = _along(b, _ordered(b, x), axis)
-    return round_like(b, b.add(sort, keys.type, x=keys, axis=axis), x)
+    keys, axis = _rows(b, x, axis)
+    return round_like(b, moveaxis(b, b.add(sort, keys.type, x=keys, axis=keys.rank - 1), -1, axis), x)
 
 
 @primitive
 def argsort(b: Builder, x: Node, axis: int | None = -1) -> Node:
-    keys, axis = _along(b, _ordered(b, x), axis)
-    return b.add(argsort, TensorType(I64, keys.dims), x=keys, axis=axis)
+    keys, axis = _rows(b, x, axis)
+    return moveaxis(b, b.add(argsort, TensorType(I64, keys.dims), x=keys, axis=keys.rank - 1), -1, axis)
+
+
+@primitive
+def top_positions(b: Builder, x: Node, k: Dim, axis: int = -1) -> Node:
+    """Those of the k greatest entries along an axis, descending, with the lower one first on ties. NaN is greatest."""
+    keys, axis = _rows(b, x, axis)
+    b.require((k >= 0) & (k <= x.dims[axis]), f"cannot take the top {k} along axis {axis} of {x.type}")
+    found = b.add(top_positions, TensorType(I64, (*keys.dims[:-1], k)), x=keys, k=k, axis=keys.rank - 1)
+    return moveaxis(b, found, -1, axis)
 
 
 @primitive
@@ -82,6 +97,11 @@ def _positions(counts: Array, total: int) -> Array:
     return np.where(found < counts.size, found, 0)
 
 
+def _top_positions(x: Array, k: int, axis: int) -> Array:
+    return x.shape[-1] - 1 - np.argsort(x[..., ::-1], kind="stable")[..., ::-1][..., :k]
+
+
+step(top_positions, _top_positions)
 step(sort, lambda x, axis: np.sort(x, axis, kind="stable"))
 step(argsort, lambda x, axis: np.argsort(x, axis, kind="stable"))
 step(searchsorted, lambda x, values, side: np.searchsorted(x, values, side))

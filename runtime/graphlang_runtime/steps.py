@@ -1,4 +1,7 @@
-"""Operations left to the device's array library. Each takes that library, the array to fill, and its operands."""
+"""Operations left to the device's array library. Each takes that library, the array to fill, and its operands.
+
+The CPU has native routines for sorting and searching, so only CuPy runs those here.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -20,13 +23,16 @@ def cumsum(xp: Any, out: Array, x: Array, axis: int) -> None:
 
 
 def sort(xp: Any, out: Array, x: Array, axis: int) -> None:
-    # Stability shows only in the order of 0.0 and -0.0, and NumPy's other sort is much faster. CuPy has just the one.
-    stable = xp is np and x.dtype.kind == "f" and bool(np.signbit(x[x == 0]).any())
-    out[...] = xp.sort(x, axis=axis, kind="stable" if stable else None)
+    out[...] = xp.sort(x, axis=axis, kind=None)  # CuPy has one sort, which is stable
 
 
 def argsort(xp: Any, out: Array, x: Array, axis: int) -> None:
     out[...] = xp.argsort(x, axis=axis, kind="stable")
+
+
+def top_positions(xp: Any, out: Array, x: Array, axis: int) -> None:
+    order = xp.argsort(x[..., ::-1], axis=axis, kind="stable")
+    out[...] = x.shape[-1] - 1 - order[..., ::-1][..., : out.shape[-1]]
 
 
 def searchsorted(xp: Any, out: Array, x: Array, values: Array, side: str) -> None:
@@ -45,7 +51,8 @@ def repeated_positions(xp: Any, out: Array, counts: Array) -> None:
 
 
 STEPS: dict[str, Callable[..., None]] = {
-    step.__name__: step for step in (matmul, cumsum, sort, argsort, searchsorted, true_positions, repeated_positions)
+    step.__name__: step
+    for step in (matmul, cumsum, sort, argsort, top_positions, searchsorted, true_positions, repeated_positions)
 }
 
 

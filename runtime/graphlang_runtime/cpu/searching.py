@@ -1,12 +1,13 @@
 """Binary search, and the positions behind `nonzero` and `repeat`. Their inner loops do not branch on the data."""
 
 from collections.abc import Callable
+from functools import reduce
 
 from graphlang_runtime.cpu.native import WORD, read
 from graphlang_runtime.cpu.routine import Routine
 from graphlang_runtime.cpu.threads import THREADS
 from graphlang_runtime.dtypes import BOOL, I64
-from graphlang_runtime.expr import Expr, const, load, select, stack
+from graphlang_runtime.expr import Expr, const, load, select, stack, when
 from graphlang_runtime.program import Code
 
 SEARCH_WORK = 8  # operations for each value
@@ -15,6 +16,7 @@ PARTS = 64  # of the counts, for threads to share
 LEAST_PART = 1 << 12
 AHEAD = 4  # copies of a position that are written whatever its count, where there is room
 BLOCK = WORD  # entries of a mask that are skipped at once if none holds
+GAP = 4 * BLOCK  # likewise
 
 
 def _precedes(a: Expr, b: Expr) -> Expr:
@@ -81,12 +83,17 @@ def positions(code: Routine, out: Expr, counts: Expr, n: Expr, total: Expr) -> N
 
 def _skim_mask(code: Code, out: Expr, mask: Expr, i: Expr, stop: Expr, place: Expr, end: Expr) -> None:
     """While there is room, writes every position, and moves on past those that are wanted."""
-    with code.repeat((i + BLOCK <= stop) & (place + BLOCK <= end)):
-        with code.when(read(mask + i).ne(0)):
+    never, words = const(False, BOOL), [read(mask + i, k) for k in range(GAP // WORD)]
+    with code.repeat(when(i + BLOCK <= stop, words[0].eq(0) | (place + BLOCK <= end), never)):
+        with code.when(words[0].ne(0)):
             for offset in range(BLOCK):
                 code.store(out, place, i + offset)
                 code.set(place, place + load(BOOL, mask, i + offset).to(I64))
-        code.set(i, i + BLOCK)
+            code.set(i, i + BLOCK)
+        with code.otherwise():
+            code.set(i, i + BLOCK)
+            with code.repeat(when(i + GAP <= stop, reduce(Expr.__or__, words).eq(0), never)):
+                code.set(i, i + GAP)
 
 
 def _skim_counts(code: Code, out: Expr, counts: Expr, i: Expr, stop: Expr, place: Expr, end: Expr) -> None:

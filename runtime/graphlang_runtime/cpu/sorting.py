@@ -23,6 +23,7 @@ SAMPLES = 1024  # that the borders of bands are chosen from
 BLOCK = 512  # elements whose keys are made together before those of a band are picked
 UNROLLED = 8
 FEW = 8  # keys, which insertion sorts faster
+DIGITS = 256  # of a radix sort, which pays for narrow keys in rows at least this long
 LEAST_GROUPS = 16
 
 
@@ -234,6 +235,9 @@ def _whole_keys(keys: DType, width: Expr) -> Packing:
 
 
 def argsort(code: Routine, out: Expr, x: Expr, rows: Expr, n: Expr) -> None:
+    if code.dtype.bits <= 16:
+        with code.when(n >= DIGITS):
+            _radix_argsort(code, out, x, rows, n)
     keys, width = key_type(code.dtype), _bit_length(code, n - 1)
     with _bands(code, out, x, rows, n, width) as band:
         source = code.let("source", x + band.row * n * code.dtype.size)
@@ -246,6 +250,37 @@ def argsort(code: Routine, out: Expr, x: Expr, rows: Expr, n: Expr) -> None:
         band.collect(code, words, key, lambda i: packing.word(key(i), i))
         _settle(code, words, band.size, source, packing, False)
         code.fill(words, band.size, lambda i: read(words, i) & packing.mask)
+
+
+def _radix_argsort(code: Routine, out: Expr, x: Expr, rows: Expr, n: Expr) -> None:
+    """A counting sort by each byte, from the lowest."""
+    dtype, lacking = code.dtype, code.words([0])
+    with (
+        code.shared(rows, rows * n * SORT_WORK, [out, x, n, lacking]) as (first, last),
+        _scratch(code, n * (dtype.size - 1), lacking) as between,
+        code.span("row", first, last) as row,
+    ):
+        key, places = _keys(code, code.let("source", x + row * n * dtype.size)), code.let("places", stack(DIGITS))
+        for byte, target in enumerate([between, out + row * n * WORD][-dtype.size :]):
+
+            def digit(i: Expr, shift: int = 8 * byte) -> Expr:
+                return ((key(i) - dtype.limits[0]) >> shift).to(I64) & DIGITS - 1
+
+            code.fill(places, DIGITS, lambda i: const(0))
+            with code.count("i", n) as i:
+                code.store(places, digit(i), read(places, digit(i)) + 1)
+            total = code.let("total", 0)
+            with code.count("i", DIGITS) as i:
+                count = code.let("count", read(places, i))
+                code.store(places, i, total)
+                code.set(total, total + count)
+            with code.count("i", n) as i:
+                position = code.let("position", read(between, i) if byte else i)
+                own = code.let("digit", digit(position))
+                place = code.let("place", read(places, own).min(n - 1))
+                code.store(target, place, position)
+                code.store(places, own, place + 1)
+    code.give(read(lacking))
 
 
 def top_positions(code: Routine, out: Expr, x: Expr, rows: Expr, n: Expr, k: Expr) -> None:
