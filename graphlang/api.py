@@ -10,7 +10,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from graphlang.errors import GraphError, InputError, suggest
+from graphlang.errors import GraphError, InputError, RunError, suggest, within_resources
 from graphlang.files import StrPath, read_source
 from graphlang.inputs import Input, match_arguments
 from graphlang.target import CPU, Strides, Target
@@ -41,6 +41,7 @@ class Origin(NamedTuple):
         source = Source(os.fspath(path), "") if importer else read_source(path)
         return Origin(source, Path(path).absolute().parent, entry, tuple(map(read_source, rules)), importer)
 
+    @within_resources()
     def build(self) -> Graph:
         from graphlang.frontend import Module, build_graph
         from graphlang.rewriting.passes import settle
@@ -51,7 +52,11 @@ class Origin(NamedTuple):
         else:
             graph = build_graph(module := Module(self.source), self.folder, self.entry, origin=self.own_key)
             graph.rules = read_rules([module])
-        return with_rules(settle(graph), self.rules)
+        graph, origin = with_rules(settle(graph), self.rules), self
+        if self.importer:
+            origin = self._replace(source=Source(os.fspath(self.folder / Path(self.source.name).name), ""))
+        graph.recipe = Origin.build, (origin,)
+        return graph
 
     @property
     def own_key(self) -> tuple[object, ...]:
@@ -69,23 +74,30 @@ def load(path: StrPath, entry: str | None = None) -> Graph:
     return Origin.of_file(path, entry).build()
 
 
-def _with_rules(graph: Graph, paths: Sequence[StrPath] | StrPath | None) -> Graph:
-    from graphlang.rewriting.written import with_rules
-
-    return with_rules(graph, list(map(read_source, [paths] if isinstance(paths, str | os.PathLike) else paths or ())))
+def _sources(paths: Sequence[StrPath] | StrPath | None) -> list[Source]:
+    return list(map(read_source, [paths] if isinstance(paths, str | os.PathLike) else paths or ()))
 
 
 def rewrite(graph: Graph, rules: Sequence[StrPath] = (), *, until: str | None = None) -> Graph:
     """The graph after every pass, or after the pass named `until`. `rules` are files of rules to apply as well."""
-    from graphlang.rewriting.passes import run_passes
+    return _rewritten(graph, _sources(rules), until)
 
-    return run_passes(_with_rules(graph, rules), until)
+
+@within_resources()
+def _rewritten(graph: Graph, rules: Sequence[Source], until: str | None) -> Graph:
+    from graphlang.rewriting.passes import run_passes
+    from graphlang.rewriting.written import with_rules
+
+    low = run_passes(with_rules(graph, rules), until)
+    low.recipe = _rewritten, (graph, rules, until)
+    return low
 
 
 def input_specs(graph: Graph) -> list[Input]:
     return [Input(str(node.name), node.dtype, node.rank, str(node.type), node.span) for node in graph.inputs]
 
 
+@within_resources(RunError)
 def evaluate(graph: Graph, /, *args: Any, **named: Any) -> Any:
     """Runs the graph op by op on NumPy, with no rewriting."""
     from graphlang import reference
@@ -96,6 +108,7 @@ def evaluate(graph: Graph, /, *args: Any, **named: Any) -> Any:
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
+@within_resources()
 def compile(
     graph: Graph,
     device: str = "cpu",
@@ -110,9 +123,10 @@ def compile(
     The graph may overwrite and return the inputs named in `donate`. `constants` fixes inputs, and `dims` fixes sizes.
     """
     from graphlang.compiled import Compiled, cache_key
+    from graphlang.rewriting.written import with_rules
     from graphlang_runtime import cache
 
-    graph, specs = _with_rules(graph, rules), {spec.name: spec for spec in input_specs(graph)}
+    graph, specs = with_rules(graph, _sources(rules)), {spec.name: spec for spec in input_specs(graph)}
     donate = [donate] if isinstance(donate, str) else list(donate or ())
     for name in (*donate, *(constants or {})):
         if name not in specs:

@@ -47,6 +47,12 @@ def _fail(failures: list[Failure], number: int, *values: int) -> NoReturn:
     raise failures[number].error(values)
 
 
+def _unpickled(versions: str, artifact: Artifact, donate: Sequence[str]) -> "Compiled":
+    if versions != cache_key((), Target(artifact.device)):
+        raise CompileError("this was compiled on another kind of machine or installation; pickle the graph instead")
+    return Compiled(artifact, donate)
+
+
 class Compiled:
     """Call it with the graph's inputs, in order or by name. Gives an array, or a tuple of several.
 
@@ -73,7 +79,8 @@ class Compiled:
         return self._device.place(array, spec.dtype.numpy)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Compiled, (self._artifact._replace(constants=self._constants()), self._donate)
+        artifact = self._artifact._replace(constants=self._constants())
+        return _unpickled, (cache_key((), Target(artifact.device)), artifact, self._donate)
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         if self._direct and not named and (result := self._run(*args)) is not NotImplemented:
@@ -82,6 +89,8 @@ class Compiled:
             return self._convert_and_run(match_arguments(self.inputs, args, named, self._device))
         except DeviceError as error:
             raise RunError(str(error)) from None
+        except MemoryError as error:
+            raise RunError(f"there is not enough memory to convert the inputs. {error}") from None
 
     def _strides(self, given: list[Array]) -> Iterator[tuple[str, tuple[int | None, ...]]]:
         """Of the inputs that are too large to copy just to make them contiguous."""

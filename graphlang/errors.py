@@ -1,9 +1,12 @@
 """Every fault in a graph or its inputs is a GraphError."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from graphlang_grammar import Span
+
+MAX_SHOWN = 200  # characters of a source line on each side of the fault's start
 
 
 class GraphError(Exception):
@@ -32,6 +35,17 @@ class RunError(GraphError):
     """A check failed while the graph ran."""
 
 
+@contextmanager
+def within_resources(kind: type[GraphError] = CompileError) -> Iterator[None]:
+    """Running out of stack or memory is a fault of the job. Also a decorator."""
+    try:
+        yield
+    except RecursionError:
+        raise kind("this graph is nested too deeply") from None
+    except MemoryError as error:
+        raise kind(f"there is not enough memory. {error}".removesuffix(". ")) from None
+
+
 class Failure(NamedTuple):
     """An error that waits for its run-time values, one for each `{}` in the template."""
 
@@ -53,8 +67,10 @@ def annotate(heading: str, span: Span | None) -> str:
         return heading
     number = str(span.line)
     line = span.source.text.split("\n")[span.line - 1].rstrip()
-    before = len(line[: span.column - 1].expandtabs(4))
-    through = len(line[: span.column - 1 + span.end - span.start].expandtabs(4))
+    start = min(span.column - 1, MAX_SHOWN)
+    line = line[span.column - 1 - start : span.column - 1 + MAX_SHOWN]
+    before = len(line[:start].expandtabs(4))
+    through = len(line[: start + span.end - span.start].expandtabs(4))
     margin = " " * len(number)
     caret = " " * before + "^" * max(1, through - before)
     return f"{heading}\n{margin}--> {span}\n{margin} |\n{number} | {line.expandtabs(4)}\n{margin} | {caret}"

@@ -11,6 +11,8 @@ from graphlang_grammar import Span
 from graphlang_runtime.device import Array, Device
 from graphlang_runtime.dtypes import BOOL, DType, from_numpy
 
+MAX_DIM = 2**56
+
 
 def _is_real(item: Any) -> bool:
     return type(item) is float or (type(item) is int and item.bit_length() < 1024)
@@ -45,6 +47,8 @@ class Input(NamedTuple):
             array = array.astype(float)  # some integer is too large for NumPy's own
         if array.ndim != self.rank:
             raise self.error(f"it has the shape {list(array.shape)}")
+        if max(array.shape, default=0) > MAX_DIM:
+            raise self.error(f"it has the shape {list(array.shape)}, and no size may be above 2**56")
         if from_numpy(array.dtype) is not self.dtype and (array.size or not written):
             self.check_conversion(array)
         return array

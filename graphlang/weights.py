@@ -1,5 +1,6 @@
 """Tensors that a graph loads from a safetensors file."""
 
+import os
 import re
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -46,9 +47,11 @@ class Weights:
         import safetensors
 
         try:
-            path = (self.folder / self.file).resolve()
+            path = Path(os.path.realpath(self.folder / self.file))
             if not path.is_relative_to(self.folder.resolve()):
                 raise CompileError(f"'{self.file}' is outside the graph's folder", self.span)
+            if not path.is_file():  # opening a pipe would wait for ever
+                raise CompileError(f"cannot read '{self.file}': the graph's folder has no such file", self.span)
             with safetensors.safe_open(path, "numpy") as stored:
                 names = self._matches(stored.keys())
                 kinds = {(part.get_dtype().lower(), tuple(part.get_shape())) for part in map(stored.get_slice, names)}
@@ -62,7 +65,7 @@ class Weights:
         return dtype, (np.stack(arrays) if "*" in self.name else arrays[0]).view(numpy_dtype)
 
     def _matches(self, names: list[str]) -> list[str]:
-        pattern = re.compile("([0-9]+)".join(map(re.escape, self.name.split("*"))))
+        pattern = re.compile("([0-9]++)".join(map(re.escape, self.name.split("*"))))
         found = [(tuple(map(int, match.groups())), name) for name in names if (match := pattern.fullmatch(name))]
         if not found:
             raise CompileError(f"'{self.file}' has no tensor '{self.name}'{suggest(self.name, names)}", self.span)

@@ -1,14 +1,13 @@
 """Runs Lark over a source and turns its tree and its errors into ours."""
 
 import functools
-from importlib import resources
-from pathlib import Path
 from typing import Any
 
 from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedToken
 
+from graphlang_grammar import tables
 from graphlang_grammar.syntax import ParseError, Source, Span, Syntax
-from graphlang_grammar.tokens import Layout
+from graphlang_grammar.tokens import Layout, Refused
 
 # What to suggest after an unexpected token, most telling first.
 EXPECTATIONS = {
@@ -26,21 +25,16 @@ EXPECTATIONS = {
 
 
 @functools.cache
-def _lark(cache: Path | None) -> Lark:
-    return Lark(
-        resources.files(__package__).joinpath("graph.lark").read_text(encoding="utf-8"),
-        parser="lalr",
-        lexer="basic",
-        postlex=Layout(),
-        propagate_positions=True,
-        cache=str(cache) if cache else False,
-    )
+def _lark(remember: tables.Remember) -> Lark:
+    return tables.load("graph.lark", remember, lexer="basic", postlex=Layout(), propagate_positions=True)
 
 
-def parse(source: Source, cache: Path | None = None) -> Syntax:
-    """Parses a file. `cache` is where Lark may keep its tables."""
+def parse(source: Source, remember: tables.Remember) -> Syntax:
     try:
-        tree = _lark(cache).parse(source.text)
+        tree = _lark(remember).parse(source.text)
+    except Refused as error:
+        problem, start = error.args
+        raise ParseError(problem, Span(source, start, start + 1)) from None
     except UnexpectedCharacters as error:
         start = error.pos_in_stream or 0
         problem = "this string is never closed" if error.char in "\"'" else f"unexpected character {error.char!r}"
@@ -53,7 +47,7 @@ def parse(source: Source, cache: Path | None = None) -> Syntax:
 def _unexpected(error: UnexpectedToken, source: Source) -> ParseError:
     token = error.token
     accepted = error.accepts or error.expected
-    found = "end of file" if token.type == "$END" else "end of line" if token == "\n" else f"'{token}'"
+    found = "end of file" if token.type == "$END" else "end of line" if token == "\n" else f"'{token[:40]}'"
     wanted = next((text for terminal, text in EXPECTATIONS.items() if terminal in accepted), None)
     if token.type == "$END" and "RBRACE" in accepted:
         wanted = "'}'"

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import functools
-from importlib import resources
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken, v_args
 
+from graphlang_grammar import tables
 from graphlang_grammar.syntax import ParseError, Source, Span
 
 Word = Any  # a Token or a Group
@@ -159,15 +158,13 @@ class _Reader(Transformer[Token, File]):
 
 
 @functools.cache
-def _lark(cache: Path | None) -> Lark:
-    grammar = resources.files(__package__).joinpath("stablehlo.lark").read_text(encoding="utf-8")
-    return Lark(grammar, parser="lalr", transformer=_Reader(), cache=str(cache) if cache else False)
+def _lark(remember: tables.Remember) -> Lark:
+    return tables.load("stablehlo.lark", remember, transformer=_Reader())
 
 
-def parse(source: Source, cache: Path | None = None) -> File:
-    """Parses a file. `cache` is where Lark may keep its tables."""
+def parse(source: Source, remember: tables.Remember) -> File:
     try:
-        file: Any = _lark(cache).parse(source.text)
+        file: Any = _lark(remember).parse(source.text)
     except UnexpectedCharacters as error:
         start = error.pos_in_stream or 0
         raise ParseError(f"syntax error: unexpected character {error.char!r}", Span(source, start, start + 1)) from None

@@ -9,12 +9,14 @@ import click
 
 import graphlang as gl
 from graphlang.api import Origin
+from graphlang.errors import within_resources
 
 
 class _Commands(click.Group):
     def invoke(self, context: click.Context) -> Any:
         try:
-            return super().invoke(context)
+            with within_resources(gl.GraphError):
+                return super().invoke(context)
         except gl.GraphError as error:
             click.echo(error.render(), err=True)
             context.exit(1)

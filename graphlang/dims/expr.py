@@ -14,10 +14,13 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import ClassVar
 
+from graphlang.errors import CompileError
+
 I64_MIN, I64_MAX = -(2**63), 2**63 - 1
 MAX_DIM = 2**56  # far above any memory, and low enough that sums of dims cannot overflow
 MAX_WEIGHT = 10  # a heavier atom is printed by name, so that nested expressions do not double at each level
 MAX_LENGTH = 150  # a longer atom is a plain symbol to sympy, and Facts does not look inside it
+MAX_PRODUCT = 1 << 12  # terms; a product of n sums has 2**n
 
 Interval = tuple[int, int]
 _serial = itertools.count()
@@ -132,6 +135,8 @@ class Dim:
     def __mul__(self, other: Dim | int) -> Dim:
         if isinstance(other, int):
             return Dim({monomial: factor * other for monomial, factor in self.terms.items()})
+        if len(self.terms) * len(other.terms) > MAX_PRODUCT:
+            raise CompileError(f"a product of sizes expands to more than {MAX_PRODUCT:,} terms")
         terms: dict[Monomial, int] = {}
         for left, a in self.terms.items():
             for right, b in other.terms.items():

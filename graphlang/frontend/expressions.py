@@ -8,7 +8,7 @@ from functools import reduce
 
 from graphlang.dims import TRUE, Cond, Dim, dim, equal, every
 from graphlang.errors import CompileError, suggest
-from graphlang.ir.builder import Builder
+from graphlang.ir.builder import BODY_STEPS, Builder
 from graphlang.ir.node import Node
 from graphlang.ops import OPS
 from graphlang.ops import elementwise as each
@@ -44,6 +44,8 @@ class Expressions:
         return self.b
 
     def value(self, syntax: Syntax) -> Value:
+        if not self.pinned:
+            self.b.spend(1)
         return getattr(self, f"on_{syntax.kind}")(syntax, *syntax.items)
 
     def as_size(self, syntax: Syntax) -> Value:
@@ -82,10 +84,20 @@ class Expressions:
         return ...
 
     def on_tuple(self, syntax: Syntax, *items: Syntax) -> Value:
-        return tuple(map(self.value, items))
+        return self.bounded(syntax, tuple(map(self.value, items)))
 
     def on_list(self, syntax: Syntax, *items: Syntax) -> Value:
-        return list(map(self.value, items))
+        return self.bounded(syntax, list(map(self.value, items)))
+
+    def bounded(self, syntax: Syntax, sequence: Value) -> Value:
+        """Lists can share their rows, so `a = [a, a]` would double at no cost until something reads it."""
+        room, pending = MAX_SEQUENCE + max(0, syntax.span.end - syntax.span.start), [sequence]
+        while pending:
+            items = pending.pop()
+            if (room := room - len(items)) < 0:
+                raise self.at(syntax).error(f"a list made this way has at most {MAX_SEQUENCE} items")
+            pending += [item for item in items if isinstance(item, list | tuple)]
+        return sequence
 
     def on_slice(self, syntax: Syntax, *parts: Syntax | None) -> Value:
         return slice(*(part and self.value(part) for part in parts))
@@ -110,7 +122,7 @@ class Expressions:
         if (sign == "+" and len(sequences) == 2) or (sign == "*" and sequences and count is not None):
             if sum(map(len, sequences)) * (count or 1) > MAX_SEQUENCE:
                 raise b.error(f"a list made this way has at most {MAX_SEQUENCE} items")
-            return type(left)([*left, *right]) if count is None else sequences[0] * max(count, 0)
+            return self.bounded(syntax, type(left)([*left, *right]) if count is None else sequences[0] * max(count, 0))
         was_list = any(isinstance(side, Node) and side in b.lists for side in (left, right))
         if was_list and ((sign == "+" and sequences) or (sign == "*" and count is not None)):
             raise b.error(
@@ -163,6 +175,7 @@ class Expressions:
         if isinstance(first, Cond):
             if first.constant == decisive:
                 return decisive
+            b.spend(0 if self.pinned else BODY_STEPS)
             with b.region(assumes=TRUE if self.in_type else ~first if decisive else first):
                 second = self.truth(right)
                 outer = isinstance(second, Cond) and not any(node.binds or node.results for node in b.current.nodes)

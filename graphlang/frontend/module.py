@@ -3,7 +3,7 @@
 import functools
 import re
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib import resources
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from graphlang.errors import CompileError, suggest
 from graphlang.frontend.annotations import mentioned_names, written_dims
 from graphlang.frontend.expressions import CONSTANTS, Function
 from graphlang.frontend.statements import Body
-from graphlang.ir.builder import Builder
+from graphlang.ir.builder import BODY_STEPS, Builder
 from graphlang.ir.graph import Graph
 from graphlang.ir.node import Node, note_call
 from graphlang.ir.prune import prune
@@ -25,10 +25,13 @@ from graphlang_grammar.parser import parse
 from graphlang_runtime import cache
 
 
+def remember_tables(name: str, build: Callable[[], bytes]) -> bytes:
+    return cache.remember(cache.key(cache.fingerprint("graphlang_grammar"), name), build)
+
+
 def parse_items(source: Source) -> tuple[Syntax, ...]:
-    folder = cache.folder()
     try:
-        return parse(source, folder and folder / "grammar.tables").items
+        return parse(source, remember_tables).items
     except ParseError as error:
         raise CompileError(error.message, error.span) from None
 
@@ -64,6 +67,8 @@ class Helper:
             if self.name in OPS:  # inside a graph that has an op's name, the name is the op's
                 return OPS[self.name](b, *args, **keywords)
             raise b.error(f"{self.name} calls itself, and graphs cannot be recursive")
+        if not self.pinned:
+            b.spend(BODY_STEPS)
         parameters = self.parameters(b)
         b.span = call
         operands = bind_arguments(b, self.name, parameters, args, keywords)
@@ -137,7 +142,7 @@ def build_graph(module: Module, folder: Path, entry: str | None, origin: tuple[o
     chosen = helpers.get(entry)
     if not isinstance(chosen, Helper):
         raise CompileError(f"{source.name} has no graph '{entry}'{suggest(entry, helpers)}")
-    b = Builder(folder)
+    b = Builder(folder, len(source.text))
     try:
         graph = _build_entry(b, chosen, origin)
     except RecursionError:

@@ -6,6 +6,7 @@ from graphlang.dims import ONE, ZERO, Cond, Dim, dim, equal
 from graphlang.errors import CompileError
 from graphlang.frontend.annotations import Annotations
 from graphlang.frontend.expressions import OPERATORS
+from graphlang.ir.builder import BODY_STEPS
 from graphlang.ir.node import Node
 from graphlang.ops import OPS
 from graphlang.ops.control import Values, branch, for_loop, while_loop
@@ -108,7 +109,8 @@ class Body(Annotations):
                 and -len(owner) <= k < len(owner)
             ):
                 item = combine(b, owner[k], value) if combine else value
-                return self.store(target.items[0], list(put(owner, k % len(owner), item)), statement)
+                changed = self.bounded(statement, list(put(owner, k % len(owner), item)))
+                return self.store(target.items[0], changed, statement)
             if isinstance(owner, list) or (isinstance(owner, Node) and owner in b.lists):
                 require_same_kind(b, type_of(b, value).dtype, type_of(b, owner).dtype)
             self.store(
@@ -143,6 +145,7 @@ class Body(Annotations):
                 self.b.lists.add(node)
 
     def nested(self, block: Syntax | None, start: Values) -> "Body":
+        self.b.spend(0 if self.pinned else BODY_STEPS)
         self.note_lists(start, self.names)
         inner = Body(self.b, self.functions, self.names | start, self.pinned)
         if block:

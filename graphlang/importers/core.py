@@ -35,7 +35,7 @@ class Importer:
     """`source` is the model's text, or a listing of it, which spans point into."""
 
     def __init__(self, source: Source) -> None:
-        self.source, self.b = source, Builder()
+        self.source, self.b = source, Builder(text_length=len(source.text))
         self.weights_file = Path(source.name).with_suffix(".safetensors").name
         self.weight_names = {"", "__metadata__"}  # the format keeps the second for itself
 

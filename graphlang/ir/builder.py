@@ -16,10 +16,14 @@ from graphlang.ir.types import MAX_RANK, TensorType
 from graphlang_grammar import Span
 
 MAX_NODES = 1_000_000
+# Calls are inlined and a loop's body is built until its types settle, so a short text can ask for endless work.
+MAX_STEPS = 500_000  # beyond STEPS_PER_CHARACTER for the text. An expression is one step.
+STEPS_PER_CHARACTER = 4
+BODY_STEPS = 20  # for a call, a block, or an op of an imported model
 
 
 class Builder:
-    def __init__(self, folder: Path = Path()) -> None:
+    def __init__(self, folder: Path = Path(), text_length: int = 0) -> None:
         self.folder = folder  # where `load` looks
         self.current = Region()
         self.facts = Facts()
@@ -36,9 +40,15 @@ class Builder:
         self._symbol_numbers = count(1)
         self._op: Op | None = None
         self._added = 0
+        self.steps_left = MAX_STEPS + STEPS_PER_CHARACTER * text_length
 
     def error(self, message: str) -> CompileError:
         return CompileError(self.within + message, self.span)
+
+    def spend(self, steps: int) -> None:
+        self.steps_left -= steps
+        if self.steps_left < 0:
+            raise self.error("this graph is too large with its calls and nested loops written out")
 
     def symbol(self, low: int, high: int, name: str | None = None) -> Symbol:
         return Symbol(name or f"n{next(self._symbol_numbers)}", low, high, anonymous=name is None)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from graphlang.dims import TRUE, Atom, Cond, Dim, Facts, Notation, Substitution, Symbol, all_atoms, equal
 from graphlang.dims.text import has_label
-from graphlang.errors import CompileError
+from graphlang.errors import CompileError, GraphError
 from graphlang.ir.node import Node, Region, Requirement
 from graphlang_grammar import Span
 from graphlang_runtime.dtypes import F32, F64
@@ -45,6 +45,13 @@ class Graph:
     guard_span: Span | None
     origin: tuple[object, ...]
     rules: tuple[Any, ...] = ()  # the user's rewrite rules, still to be applied
+    recipe: tuple[Any, ...] | None = field(default=None, init=False)  # a function and arguments that build it again
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Sizes are interned and ordered within one process, so another process builds its own."""
+        if self.recipe is None:
+            raise GraphError("only a graph from parse, load or rewrite can be pickled")
+        return self.recipe
 
     @property
     def inputs(self) -> list[Node]:

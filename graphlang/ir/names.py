@@ -10,7 +10,7 @@ UNUSABLE = frozenset([*KEYWORDS.split(), *DTYPES])
 
 def identifier(text: str) -> str:
     """`text` itself, if it is a valid name."""
-    name = "_".join(re.findall(r"\w+", text))
+    name = text if text.isidentifier() else "_".join(re.findall(r"\w+", text))
     return name if name and not re.match(r"\d", name) and name not in UNUSABLE else f"_{name}"
 
 

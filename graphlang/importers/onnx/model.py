@@ -14,12 +14,14 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 
 from graphlang.dims import MAX_DIM, Dim, Symbol, dim
 from graphlang.errors import CompileError
+from graphlang.files import MAX_MODEL_BYTES, read_bounded
 from graphlang.importers.core import Importer, refuse
 from graphlang.importers.onnx import arithmetic, control, indexing, schemas, shapes  # noqa: F401 (they fill the table)
 from graphlang.importers.onnx.listing import Listing
 from graphlang.importers.onnx.survey import Survey, key_of, local_functions
 from graphlang.importers.onnx.table import lookup
 from graphlang.importers.onnx.tensors import ELEMENT_TYPES, decode, dtype_of
+from graphlang.ir.builder import BODY_STEPS
 from graphlang.ir.graph import Graph
 from graphlang.ir.names import distinct, identifier
 from graphlang.ir.node import Node
@@ -35,7 +37,8 @@ Inputs = Sequence[Node | None]
 
 def read_model(path: Path, entry: str | None) -> Graph:
     try:
-        model = ModelProto.FromString(path.read_bytes())
+        with path.open("rb") as file:
+            model = ModelProto.FromString(read_bounded(file, MAX_MODEL_BYTES))
     except (OSError, ValueError, DecodeError) as error:
         raise CompileError(f"cannot read {path}: {getattr(error, 'strerror', 'it is not an ONNX model')}") from None
     if not model.HasField("graph") or not model.opset_import:
@@ -146,6 +149,7 @@ class Model(Importer):
     def nodes(self, nodes: Iterable[NodeProto], scope: Scope) -> None:
         for node in nodes:
             self.at(node)
+            self.b.spend(BODY_STEPS)
             inputs = [self.value(scope, name) for name in node.input]
             attributes = self.attributes(node, scope)
             if function := self.functions.get(key_of(node)):

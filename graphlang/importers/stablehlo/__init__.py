@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from graphlang.errors import CompileError, suggest
-from graphlang.files import read_source
+from graphlang.files import MAX_MODEL_BYTES, read_source
 from graphlang.importers.core import refuse
 from graphlang.importers.stablehlo import control, elementwise, movement, reductions, scatter, sorting  # noqa: F401
 from graphlang.importers.stablehlo.forms import Module
@@ -15,7 +15,7 @@ from graphlang.ir.graph import Graph
 
 def read(path: Path, entry: str | None = None) -> Graph:
     """The function named `entry`, or `main`, or the only one."""
-    module = Module(read_source(path), HANDLERS)
+    module = Module(read_source(path, MAX_MODEL_BYTES), HANDLERS)
     refuse(path, module.unsupported)
     functions = module.functions
     entry = entry or (next(iter(functions)) if len(functions) == 1 else "main")

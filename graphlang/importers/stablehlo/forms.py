@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from graphlang.errors import CompileError
+from graphlang.frontend.module import remember_tables
 from graphlang.importers.stablehlo.literals import Dense, Type, dense, tensor_type
 from graphlang_grammar import ParseError, Source, Span
 from graphlang_grammar.stablehlo import Entry, Statement, Word, parse
-from graphlang_runtime import cache
 from graphlang_runtime.dtypes import BOOL
 
 RETURN = "return"
@@ -93,9 +93,8 @@ class Module:
         self.unsupported: list[str] = []
         self.functions: dict[str, Function] = {}
         self.types: dict[str, Type | str] = {}
-        folder = cache.folder()
         try:
-            file = parse(source, folder and folder / "stablehlo.tables")
+            file = parse(source, remember_tables)
             self.aliases, self.resources = file.aliases, dict(_resources(file.resources))
             self.declare(file.statements)
         except ParseError as error:

@@ -12,6 +12,7 @@ from graphlang.importers.stablehlo.forms import Block, Module, Operation
 from graphlang.importers.stablehlo.literals import Type
 from graphlang.importers.stablehlo.shapes import Shapes
 from graphlang.importers.stablehlo.table import HANDLERS
+from graphlang.ir.builder import BODY_STEPS
 from graphlang.ir.node import Node, Region
 from graphlang.ops.checks import require
 from graphlang.ops.movement import show, with_dim
@@ -53,6 +54,7 @@ class Translator(Importer):
         self.check(args, block.types, "the arguments")
         scope = body.scope.new_child()
         self.define(scope, block.arguments, args)
+        self.b.spend(BODY_STEPS * len(block.operations))
         for op in block.operations[:-1]:
             self.operation(op, scope)
         results = self.operands(block.operations[-1], scope)

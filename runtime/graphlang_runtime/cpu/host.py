@@ -12,6 +12,7 @@ from graphlang_runtime import loops
 from graphlang_runtime import program as p
 from graphlang_runtime.cpu import objects, products, routines, schedule
 from graphlang_runtime.cpu.entry import Entry, places
+from graphlang_runtime.cpu.memory import SCRATCH_BYTES
 from graphlang_runtime.cpu.native import read
 from graphlang_runtime.cpu.ordered import RunningSum, Scatter
 from graphlang_runtime.cpu.rows import KeptRow, spread_into_branches
@@ -181,6 +182,9 @@ class Lowering(Entry):
         def write(code: p.Code, box: Expr) -> None:
             tasks.write(code, code.let("first", read(box, 0)), code.let("last", read(box, 1)))
 
+        if isinstance(tasks, products.Multiplication | Transposition):
+            with self.code.when(call("graphlang_scratch").eq(0)):
+                self.statement(p.Fail(p.OUT_OF_MEMORY, (const(SCRATCH_BYTES),)))
         settings = [symbol(type(tasks).__name__), *tasks.settings]
         self.share(write, settings, tasks.kernel, [tasks.number()], 1, tasks.work())
 

@@ -6,13 +6,14 @@ A buffer is aligned to a cache line. The two words before it hold its capacity a
 import mmap
 
 from graphlang_runtime.cpu.native import CACHE_LINE, WORD, Globals, locked, native, read
-from graphlang_runtime.expr import Expr, select
+from graphlang_runtime.expr import Expr, select, symbol
 from graphlang_runtime.program import Code
 
 POOLED_FROM = 64 << 10  # malloc itself recycles smaller blocks
 POOL_BLOCKS = 32
 POOL_BYTES = 1 << 30
 HUGE_PAGE = 2 << 20
+SCRATCH_BYTES = 1 << 20
 CAPACITY, ORIGIN = -1, -2
 
 STATE = Globals("graphlang_memory_state")
@@ -87,4 +88,14 @@ def vacate(code: Code, slot: Expr) -> None:
     code.store(slot, 1, -1)
 
 
-FUNCTIONS = [native(function) for function in (allocate, release, reserve, vacate)]
+def scratch(code: Code) -> None:
+    """Gives this thread's working memory for tasks, or 0. A thread's stack may be too small to serve."""
+    key = read(symbol("graphlang_scratch_key"))
+    origin = code.run("pthread_getspecific", key)
+    with code.when(origin.eq(0)):
+        code.set(origin, code.run("malloc", SCRATCH_BYTES + CACHE_LINE))
+        code.run("pthread_setspecific", key, origin)
+    code.give((origin + CACHE_LINE - 1) & -CACHE_LINE)
+
+
+FUNCTIONS = [native(function) for function in (allocate, release, reserve, vacate, scratch)]

@@ -14,6 +14,8 @@ TYPE = HEADER - WORD
 DATA, RANK, SHAPE, STRIDES, DESCRIPTOR, FLAGS = (HEADER + WORD * field for field in (0, 1, 2, 3, 5, 6))
 CONTIGUOUS_AND_ALIGNED = 0x101
 WRITEABLE = 0x400
+MAX_DIM = 1 << 56
+F32_MAX = 3.4028234663852886e38
 TUPLE_ITEMS = tuple.__basicsize__
 
 
@@ -22,6 +24,8 @@ def read_array(code: Code, value: Expr, descriptor: Expr, rank: Expr) -> None:
     with code.when(read(value + TYPE).eq(symbol("PyArray_Type"))):
         fits = read(value + DESCRIPTOR).eq(descriptor) & load(I32, value + RANK).eq(rank.to(I32))
         with code.when(fits & (load(I32, value + FLAGS) & CONTIGUOUS_AND_ALIGNED).eq(CONTIGUOUS_AND_ALIGNED)):
+            with code.count("axis", rank) as axis, code.when(read(read(value + SHAPE), axis) > MAX_DIM):
+                code.give(0)  # only an empty array can be this long
             code.give(read(value + DATA))
 
 
@@ -41,6 +45,8 @@ def read_float(code: Code, value: Expr, size: Expr, cell: Expr) -> None:
         code.store(cell, 0, number)
         with code.when(size.eq(F32.size)):
             code.store(cell, 0, number.to(F32))
+            with code.when((number > F32_MAX) | (number < -F32_MAX)):
+                code.give(0)
         code.give(cell)
 
 

@@ -10,7 +10,7 @@ import math
 from dataclasses import replace
 
 from graphlang_runtime.cpu.packing import Packing
-from graphlang_runtime.cpu.tasks import Tasks, aligned_stack, corner
+from graphlang_runtime.cpu.tasks import Tasks, corner
 from graphlang_runtime.cpu.tiles import Tiles
 from graphlang_runtime.cpu.transposing import transposing
 from graphlang_runtime.dtypes import BOOL
@@ -71,7 +71,7 @@ class Multiplication(Tasks):
     def write(self, code: Code, first: Expr, last: Expr) -> None:
         (total, left, right, row, column), tiles = self.product, self.tiles
         k, depth, size = self.product.counter, self.product.depth.max(0), total.dtype.size
-        sums = code.let("sums", aligned_stack(MOST_ROWS * tiles.panel * size))
+        sums = code.let("sums", self.scratch(MOST_ROWS * tiles.panel * size))
         with self.each(code, first, last) as ranges, code.count("block", ceiling(depth, DEPTH).max(1)) as block:
             (top, bottom), (start, stop) = ranges[row], ranges[column]
             done = code.let("done", block * DEPTH)
@@ -107,7 +107,7 @@ class Multiplication(Tasks):
         dtype, size = right.dtype, right.dtype.size
         if self.packed:
             return self.packed + (start * self.product.depth + done * tiles.panel) * size, const(tiles.panel)
-        address, stride = code.let("panel", aligned_stack(DEPTH * tiles.panel * size)), code.let("stride", tiles.panel)
+        address, stride = code.let("panel", self.scratch(DEPTH * tiles.panel * size)), code.let("stride", tiles.panel)
         place, padded = (k - done) * tiles.panel + (column - start), start + ((width + tiles.lanes - 1) & -tiles.lanes)
         value = when(column < start + width, right, const(0, dtype))
         copy = Kernel((k, column), (done + length, padded), Store(address, place, value), starts=(done, start))

@@ -22,10 +22,49 @@ TILE_NAMES = rb"graphlang_(?:multiply|dot|transpose|step_[a-z_]+)_(?:[fiu][0-9]+
 _lock = threading.Lock()
 
 
+def _hold_locks() -> None:
+    """A child has only the thread that forked, so no other may be inside LLVM then."""
+    _lock.acquire()
+    machine.llvm_lock.acquire()
+
+
+def _release_locks() -> None:
+    machine.llvm_lock.release()
+    _lock.release()
+
+
+os.register_at_fork(before=_hold_locks, after_in_parent=_release_locks, after_in_child=_release_locks)
+
+
+def _words(path: str) -> list[str]:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return os.fsdecode(file.read()).split()
+    except OSError:
+        return []
+
+
+def cpu_quota(root: str = "") -> int:
+    """The cores' worth of time that the process's control group and those above it allow, rounded up."""
+    cores = MAX_THREADS
+    for line in _words(f"{root}/proc/self/cgroup"):
+        controllers, _, group = line.partition(":")[2].partition(":")
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)  # versions 1 and 2
+        names = group.rstrip("/").split("/")
+        for depth in range(len(names)):
+            folder = f"{root}/sys/fs/cgroup/{controllers}{'/'.join(names[: depth + 1])}"
+            match [word for name in files for word in _words(f"{folder}/{name}")]:
+                case [quota, period] if quota.isdecimal():
+                    cores = min(cores, -(-int(quota) // int(period)))
+    return cores
+
+
 def thread_count() -> int:
     available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     limit = os.environ.get("GRAPHLANG_THREADS", "")
-    return max(1, min(available, MAX_THREADS, int(limit) if limit.isdecimal() else available))
+    return max(1, min(available, cpu_quota(), int(limit) if limit.isdecimal() else available))
 
 
 def symbols() -> dict[str, int]:
@@ -79,8 +118,11 @@ def _load() -> dict[str, int]:
     reset()
     os.register_at_fork(after_in_child=reset)
     imports = _numpy_api() | {name: state.ctypes.data for name, state in states.items()}
+    libc, scratch_key = ctypes.CDLL(None), ctypes.c_size_t()
+    libc.pthread_key_create(ctypes.byref(scratch_key), libc.free)
+    imports["graphlang_scratch_key"] = ctypes.addressof(scratch_key)
     library = machine.link(code, imports, names)
-    _keep(library, states)
+    _keep(library, states, scratch_key)
     return imports | {name: library[name] for name in names}
 
 

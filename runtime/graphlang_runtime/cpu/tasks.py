@@ -6,13 +6,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from graphlang_runtime import loops
-from graphlang_runtime.cpu.native import CACHE_LINE, WORD
-from graphlang_runtime.expr import Expr, const, stack, substitute
+from graphlang_runtime.cpu.memory import SCRATCH_BYTES
+from graphlang_runtime.cpu.native import CACHE_LINE
+from graphlang_runtime.expr import Expr, call, const, substitute
 from graphlang_runtime.program import Code, Kernel
-
-
-def aligned_stack(size: int) -> Expr:
-    return (stack((size + CACHE_LINE) // WORD) + (CACHE_LINE - 1)) & -CACHE_LINE
 
 
 def corner(e: Expr, place: dict[Expr, Expr]) -> Expr:
@@ -26,6 +23,13 @@ class Tasks(ABC):
     def __init__(self, kernel: Kernel, sides: Mapping[Expr, Expr]) -> None:
         self.kernel, self.sides = kernel, dict(sides)
         self.extents = {counter: extent.max(0) for counter, extent in zip(kernel.counters, kernel.extents)}
+        self.scratch_used = 0
+
+    def scratch(self, size: int) -> Expr:
+        """The address of `size` bytes that are the running thread's own, aligned to a cache line."""
+        start, self.scratch_used = self.scratch_used, self.scratch_used + (size + CACHE_LINE - 1 & -CACHE_LINE)
+        assert self.scratch_used <= SCRATCH_BYTES
+        return call("graphlang_scratch") + start
 
     @property
     def settings(self) -> list[Expr]:

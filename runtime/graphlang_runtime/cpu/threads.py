@@ -52,6 +52,8 @@ def run_chunks(code: Code, from_back: Expr) -> None:
 
 
 def worker(code: Code, record: Expr) -> None:
+    with code.when(code.run("graphlang_scratch").eq(0)):
+        code.give()
     with code.repeat(const(True, BOOL)):
         with code.count("round", WATCH_ROUNDS) as round_:
             with code.when(_pending(atomic("load", UNCLAIMED))):

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from graphlang_runtime.cpu.tasks import Tasks, aligned_stack, corner
+from graphlang_runtime.cpu.tasks import Tasks, corner
 from graphlang_runtime.expr import Expr, const, load, substitute, walk
 from graphlang_runtime.loops import NEAR_STRIDE, always_valid, is_near, is_strided, step_along, strides
 from graphlang_runtime.program import Code, Kernel
@@ -43,7 +43,7 @@ class Transposition(Tasks):
         with self.each(code, first, last) as ranges:
             (top, bottom), (start, stop), staged = ranges[row], ranges[column], {}
             for e in self.loads:
-                block = code.let("block", aligned_stack(ROWS * self.width * e.dtype.size))
+                block = code.let("block", self.scratch(ROWS * self.width * e.dtype.size))
                 source, across = corner(e, {row: top, column: start}), step_along(e, column)
                 transposing(code, source, across, e.dtype.size, block, self.width, bottom - top, stop - start)
                 staged[e] = load(e.dtype, block, (row - top) * self.width + (column - start))
