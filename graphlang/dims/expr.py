@@ -209,6 +209,18 @@ class Dim:
         return self.interval[0] >= I64_MIN and self.interval[1] <= I64_MAX
 
     @cached_property
+    def fits_as_remainder(self) -> bool:
+        """Whether it fits although its terms may not, as with `k % n` for any k. Then arithmetic may wrap."""
+        rest, slack = self, 0
+        for atom in reversed(self.atoms):
+            if atom.kind == "div" and max(map(abs, atom.dims[0].interval)) > MAX_DIM:
+                top, bottom = atom.dims
+                times, _ = rest.split(atom.dim * bottom)
+                rest += times * (top - atom.dim * bottom)
+                slack += max(map(abs, times.interval)) * max(map(abs, bottom.interval))
+        return slack > 0 and (rest - slack).fits_i64 and (rest + slack).fits_i64
+
+    @cached_property
     def sorted_terms(self) -> list[tuple[Monomial, int]]:
         return sorted(self.terms.items(), key=lambda term: [atom.order for atom in reversed(term[0])])
 

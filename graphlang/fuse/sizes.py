@@ -15,6 +15,8 @@ SMALL = 2**60
 
 def sides(difference: Dim) -> tuple[Dim, Dim]:
     """(left, right) with difference == left - right. A term that may be near the 64-bit limits stays unsubtracted."""
+    if difference.fits_as_remainder:
+        return difference, ZERO
     terms = [Dim({monomial: factor}) for monomial, factor in difference.terms.items()]
     large = [term for term in terms if max(map(abs, term.interval)) > SMALL] or terms
     if any(term.constant is None and min(term.terms.values()) > 0 for term in large):
@@ -80,7 +82,7 @@ class Overflow(Interpreter):
 
     def polynomial(self, value: Dim) -> Expr:
         flag, total = self.join("or", [self.atom(atom) for atom in value.atoms]), const(0)
-        for monomial, factor in () if value.fits_i64 else value.sorted_terms:
+        for monomial, factor in () if value.fits_i64 or value.fits_as_remainder else value.sorted_terms:
             term = const(1)
             for part in [*map(self.sizes.atom, monomial), const(abs(factor))]:
                 flag |= NEVER if 1 in (term.value, part.value) else overflows("mul", term, part)
