@@ -78,8 +78,9 @@ class _Writer:
                 self.copy(statement)
 
     def now(self) -> Expr:
-        self.code.run("clock_gettime", time.CLOCK_MONOTONIC, self.timespec)
-        return self.code.let("now", load(I64, self.timespec, 0) * 10**9 + load(I64, self.timespec, 1))
+        with self.code.when(const(1).eq(1)):  # one statement, as stack memory does not outlast a part of the host code
+            self.code.run("clock_gettime", time.CLOCK_MONOTONIC, self.timespec)
+            return self.code.let("now", load(I64, self.timespec, 0) * 10**9 + load(I64, self.timespec, 1))
 
     def time(self, statement: p.Statement) -> None:
         self.traffic = [self.code.let("read", 0), self.code.let("written", 0)]
