@@ -3,7 +3,6 @@
 import json
 import re
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,14 +18,13 @@ Outputs = dict[str, NDArray[Any]]
 
 
 @contextmanager
-def _reading(what: str, *faults: type[Exception]) -> Iterator[None]:
-    faults += (OSError, ValueError, EOFError, RecursionError, zipfile.BadZipFile, zlib.error)
+def _reading(what: str) -> Iterator[None]:
     try:
         yield
-    except faults as error:
+    except Exception as error:  # a damaged file makes the readers raise many kinds, down to a tokenizer's
         reason = (
             "it holds pickled objects, which are refused"
-            if "pickle" in str(error)
+            if "allow_pickle" in str(error) or "Python objects" in str(error)
             else getattr(error, "strerror", None) or error
         )
         raise InputError(f"cannot read {what}: {reason}") from None
@@ -53,7 +51,7 @@ def read_bundle(path: Path) -> dict[str, Any]:
     if suffix == ".safetensors":
         import safetensors.numpy
 
-        with _reading(str(path), safetensors.SafetensorError):
+        with _reading(str(path)):
             assert BF16.numpy  # NumPy must know the dtype before a tensor of it is read
             return dict(safetensors.numpy.load_file(path))
     with _reading(str(path)):

@@ -17,7 +17,7 @@ from graphlang_grammar import Span
 
 MAX_NODES = 1_000_000
 # Calls are inlined and a loop's body is built until its types settle, so a short text can ask for endless work.
-MAX_STEPS = 500_000  # beyond STEPS_PER_CHARACTER for the text. An expression is one step.
+MAX_STEPS = 250_000  # beyond STEPS_PER_CHARACTER for the text. An expression is one step.
 STEPS_PER_CHARACTER = 4
 BODY_STEPS = 20  # for a call, a block, or an op of an imported model
 

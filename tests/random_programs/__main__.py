@@ -13,6 +13,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import graphlang as gl
 
+from . import guarded
 from .compare import Fault, Outcome, compare
 from .generate import generate
 from .program import RUNS
@@ -21,6 +22,7 @@ from .shrink import shrink
 SECONDS = 60
 BATCH = 25
 FORK = multiprocessing.get_context("fork")
+ENGINE = {}  # the arguments of `compare` that choose another engine
 SHRUNK = set()  # only the first of a group is printed, so a worker need not shrink the rest
 
 
@@ -46,12 +48,12 @@ def forked(work, seconds=SECONDS):
 
 
 def isolated(program, runs=range(RUNS)):
-    return forked(lambda: compare(program, runs=runs))
+    return forked(lambda: compare(program, runs=runs, **ENGINE))
 
 
 def examine_batch(seeds, shrinking):
     """A fork is slow, so programs share one. If it dies they run one by one, and if none dies alone, all are blamed."""
-    outcomes = forked(lambda: [compare(generate(seed)) for seed in seeds], SECONDS * len(seeds))
+    outcomes = forked(lambda: [compare(generate(seed), **ENGINE) for seed in seeds], SECONDS * len(seeds))
     if isinstance(death := outcomes, Outcome):
         outcomes = [isolated(generate(seed)) for seed in seeds]
         if not any(outcome.fault for outcome in outcomes):
@@ -102,7 +104,11 @@ def main():
     parser.add_argument("count", type=int)
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--no-shrink", action="store_true")
+    parser.add_argument("--guard", action="store_true", help="put every buffer against a guard page")
     options = parser.parse_args()
+    if options.guard:
+        guarded.install()
+        ENGINE["compile"] = guarded.compile
     warm_up()
     seeds = range(options.start, options.start + options.count)
     groups, valid, runs, raised = collections.defaultdict(list), 0, 0, 0
