@@ -1,17 +1,18 @@
 """A compiled graph. Loading one from the cache imports neither the parser nor the compiler."""
 
 import functools
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from graphlang.errors import CompileError, Failure, RunError
+from graphlang.errors import CompileError, Failure, InputError, RunError
 from graphlang.inputs import Input, match_arguments
 from graphlang.target import Strides, Target
 from graphlang.weights import Weights
 from graphlang_runtime import cache
-from graphlang_runtime.device import Array, DeviceError, find
+from graphlang_runtime.device import Array, Device, DeviceError, find
 from graphlang_runtime.dtypes import BOOL, from_numpy
 
 COPIED_BELOW = 1 << 20  # bytes
@@ -56,37 +57,55 @@ def _unpickled(versions: str, artifact: Artifact, donate: Sequence[str]) -> "Com
 class Compiled:
     """Call it with the graph's inputs, in order or by name. Gives an array, or a tuple of several.
 
-    `with_strides` compiles the same graph for inputs that are not contiguous.
+    `with_strides` compiles the same graph for inputs that are not contiguous. `on_dask` makes what takes Dask arrays.
     """
+
+    __slots__ = ("__call__", "__dict__", "__weakref__")  # as a slot, `__call__` can be native code
+    __call__: Callable[..., Any]
 
     def __init__(
         self,
         artifact: Artifact,
         donate: Sequence[str] = (),
         with_strides: Callable[[Strides], "Compiled"] | None = None,
+        on_dask: Callable[[], Callable[..., Any]] | None = None,
     ) -> None:
-        self._with_strides = with_strides and functools.lru_cache(MAX_LAYOUTS)(with_strides)
-        self._artifact, self._donate, self._device = artifact, list(donate), find(artifact.device)
+        arrays = [value.array if isinstance(value, Weights) else value for value in artifact.constants]
+        self._artifact, device = artifact._replace(constants=arrays), find(artifact.device)
         self.inputs, self.output_names = artifact.inputs, artifact.output_names
-        constants = [self._device.place(array, (from_numpy(array.dtype) or BOOL).numpy) for array in self._constants()]
-        self._run = self._device.load(artifact.executable, constants, functools.partial(_fail, artifact.failures))
-        self._direct = artifact.device == "cpu" and not self._donate
-
-    def _constants(self) -> list[Array]:
-        return [value.array if isinstance(value, Weights) else value for value in self._artifact.constants]
-
-    def _place(self, array: Array, spec: Input) -> Array:
-        return self._device.place(array, spec.dtype.numpy)
+        constants = [device.place(array, (from_numpy(array.dtype) or BOOL).numpy) for array in arrays]
+        run = device.load(artifact.executable, constants, functools.partial(_fail, artifact.failures))
+        self._converter = _Converter(device, self.inputs, list(donate), run, with_strides, on_dask)
+        self.__call__ = device.shortcut(run, self._converter.call)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        artifact = self._artifact._replace(constants=self._constants())
-        return _unpickled, (cache_key((), Target(artifact.device)), artifact, self._donate)
+        return _unpickled, (cache_key((), Target(self._artifact.device)), self._artifact, self._converter.donate)
 
-    def __call__(self, /, *args: Any, **named: Any) -> Any:
-        if self._direct and not named and (result := self._run(*args)) is not NotImplemented:
-            return result
+
+class _Converter:
+    """Calls a program with arguments in any form."""
+
+    def __init__(
+        self,
+        device: Device,
+        inputs: list[Input],
+        donate: list[str],
+        run: Callable[..., Any],
+        with_strides: Callable[[Strides], Compiled] | None,
+        on_dask: Callable[[], Callable[..., Any]] | None,
+    ) -> None:
+        self.on_dask = on_dask and functools.cache(on_dask)
+        self.device, self.inputs, self.donate, self.run = device, inputs, donate, run
+        self.with_strides = with_strides and functools.lru_cache(MAX_LAYOUTS)(with_strides)
+
+    def call(self, /, *args: Any, **named: Any) -> Any:
+        lazy = getattr(sys.modules["dask.array"], "Array", None) if "dask.array" in sys.modules else None
+        if lazy and lazy in map(type, (*args, *named.values())):
+            if self.on_dask is None:
+                raise InputError("an unpickled function cannot take Dask arrays; pickle the graph and compile that")
+            return self.on_dask()(args, named)
         try:
-            return self._convert_and_run(match_arguments(self.inputs, args, named, self._device))
+            return self._convert_and_run(match_arguments(self.inputs, args, named, self.device))
         except DeviceError as error:
             raise RunError(str(error)) from None
         except MemoryError as error:
@@ -95,7 +114,7 @@ class Compiled:
     def _strides(self, given: list[Array]) -> Iterator[tuple[str, tuple[int | None, ...]]]:
         """Of the inputs that are too large to copy just to make them contiguous."""
         for spec, array in zip(self.inputs, given):
-            if array.nbytes < COPIED_BELOW or array.flags.c_contiguous or spec.name in self._donate:
+            if array.nbytes < COPIED_BELOW or array.flags.c_contiguous or spec.name in self.donate:
                 continue
             if (
                 array.dtype is spec.dtype.numpy
@@ -107,13 +126,13 @@ class Compiled:
 
     def _convert_and_run(self, given: list[Array]) -> Any:
         """The outputs are NumPy arrays, unless an input was on the device."""
-        strides = dict(self._strides(given)) if self._with_strides else {}
-        run = self._with_strides(tuple(strides.items()))._run if self._with_strides and strides else self._run
+        strides = dict(self._strides(given)) if self.with_strides else {}
+        run = self.with_strides(tuple(strides.items()))._converter.run if self.with_strides and strides else self.run
         arrays = {
-            spec.name: array if spec.name in strides else self._place(array, spec)
+            spec.name: array if spec.name in strides else self.device.place(array, spec.dtype.numpy)
             for spec, array in zip(self.inputs, given)
         }
-        for name in self._donate:
+        for name in self.donate:
             array = arrays[name]
             others = [other for key, other in arrays.items() if key != name and type(other) is type(array)]
             if not getattr(array.flags, "writeable", True) or any(
@@ -123,4 +142,4 @@ class Compiled:
         results = run(*arrays.values())
         if not all(isinstance(array, np.ndarray) for array in given):
             return results
-        return tuple(map(self._device.fetch, results)) if isinstance(results, tuple) else self._device.fetch(results)
+        return tuple(map(self.device.fetch, results)) if isinstance(results, tuple) else self.device.fetch(results)

@@ -163,4 +163,4 @@ def test_a_large_input_is_read_where_it_is(view, monkeypatch):
     graph = gl.parse(main("x: f32[M, N], y: f32[M, N]", body))
     run, x = gl.compile(graph), view(np.random.default_rng(0).integers(1, 9, (40, 70)).astype("f4"))
     assert_same(run(x, x.copy()), gl.evaluate(graph, x, x))
-    assert run._with_strides.cache_info().currsize == 1
+    assert run._converter.with_strides.cache_info().currsize == 1

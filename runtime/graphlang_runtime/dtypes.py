@@ -1,6 +1,6 @@
 """The element types."""
 
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -48,6 +48,7 @@ F16, BF16, F32, F64 = DType("f16", "f", 16), DType("bf16", "f", 16), DType("f32"
 C64, C128 = DType("c64", "c", 64), DType("c128", "c", 128)
 
 
+@cache
 def from_numpy(dtype: np.dtype[Any]) -> DType | None:
     if dtype.name == "bfloat16":
         return BF16

@@ -43,6 +43,8 @@ def strides(roots: Sequence[Expr], counter: Expr) -> dict[Expr, Stride]:
         steps = [found.get(arg, 0) for arg in e.args]
         if e is counter:
             found[e] = 1
+        elif e.op == "prefetch":
+            found[e] = steps[0]
         elif e.dtype is not I64 or e.op not in ("add", "sub", "mul") or "irregular" in steps:
             found[e] = "irregular"
         elif e.op == "mul":

@@ -18,7 +18,7 @@ from graphlang_runtime.dtypes import DType
 if TYPE_CHECKING:
     from graphlang_runtime.program import Program
 
-METH_FASTCALL = 0x80
+FASTCALL_WITH_KEYWORDS = 0x82
 
 identity = machine.identity
 FUSED_STEPS = frozenset(["matmul", "cumsum"])
@@ -36,9 +36,17 @@ _new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_ob
 def builtin(code: bytes, entry: str, bound: Sequence[Any]) -> Callable[..., Any]:
     """An entry function in object code as a Python function, whose `self` starts with `bound`."""
     library = machine.link(code, support.symbols() | support.tile_symbols(code), [entry])
-    definition = _MethodDefinition(b"run", library[entry], METH_FASTCALL, None)
-    function: Callable[..., Any] = _new_builtin(ctypes.addressof(definition), (*bound, library, definition), None)
+    definition = _MethodDefinition(b"run", library[entry], FASTCALL_WITH_KEYWORDS, None)
+    return _bind(*bound, library, definition, None)
+
+
+def _bind(*items: Any) -> Callable[..., Any]:
+    function: Callable[..., Any] = _new_builtin(ctypes.addressof(items[-2]), items, None)
     return function
+
+
+def shortcut(run: Any, convert_and_run: Callable[..., Any]) -> Callable[..., Any]:
+    return _bind(*run.__self__[:-1], convert_and_run)
 
 
 class Executable(NamedTuple):

@@ -1,9 +1,10 @@
 """Lowers a Program for the CPU: a native function for each kernel, and the entry.
 
-The entry's `self` goes on with the constant inputs and then `Lowering.objects`. It gives NotImplemented when an
-argument is neither a contiguous array of the right dtype and rank nor a plain number.
+The entry's `self` goes on with the constant inputs and then `Lowering.objects`. It passes the call on to the last
+item unless each argument is given by position, and is a contiguous array of the right dtype and rank or a plain number.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,11 +16,12 @@ from graphlang_runtime.cpu.entry import Entry, places
 from graphlang_runtime.cpu.memory import SCRATCH_BYTES
 from graphlang_runtime.cpu.native import read
 from graphlang_runtime.cpu.ordered import RunningSum, Scatter
-from graphlang_runtime.cpu.rows import KeptRow, spread_into_branches
+from graphlang_runtime.cpu.prefetch import with_prefetches
+from graphlang_runtime.cpu.rows import Rows, row_reductions, spread_into_branches
 from graphlang_runtime.cpu.tasks import Tasks
 from graphlang_runtime.cpu.threads import PARALLEL_FROM
 from graphlang_runtime.cpu.transposing import Transposition
-from graphlang_runtime.dtypes import BOOL, F32, F64, I64
+from graphlang_runtime.dtypes import BOOL, F32, F64, I32, I64
 from graphlang_runtime.expr import Expr, call, canonical, const, load, select, stack, substitute, symbol, var
 from graphlang_runtime.numerics.elementary import expand
 from graphlang_runtime.products import Product, find_product
@@ -27,6 +29,7 @@ from graphlang_runtime.scatters import find_scatter, mentions
 
 INLINE_WORK = 256  # a kernel known to be this small is not worth a call
 SHORT_REDUCTION = 16
+SHORT_ROUTINE = 1024  # elements, below which the GIL is not worth releasing
 
 
 def _expanded(kernel: p.Kernel) -> p.Kernel:
@@ -35,13 +38,16 @@ def _expanded(kernel: p.Kernel) -> p.Kernel:
 
 
 class Lowering(Entry):
+    in_parts = True
+
     def __init__(self, program: p.Program) -> None:
         super().__init__(program)
         self.functions: list[p.Function] = []
         self.objects: list[Any] = []  # dtypes, (name, options) of library steps, and (constant, Packing)
         self.kernels: dict[object, Expr] = {}  # equal kernels are compiled once
         self.mentions = mentions(program.body)
-        self.functions.append(self.function())
+        entry = self.function()
+        self.functions += [*self.parts, entry]
 
     def object(self, value: Any) -> Expr:
         if value not in self.objects:
@@ -52,17 +58,33 @@ class Lowering(Entry):
         code, passed = self.code, len(self.program.inputs) - self.program.constants
         usable = code.let("usable", const(False, BOOL))
         with code.into(p.Block()) as reading:
-            with code.when(self.count.ne(passed)):
+            with code.when(self.count.ne(passed) | self.keywords.ne(0)):
                 code.add(p.Leave())
             for position, array in enumerate(self.program.inputs):
                 self.read_input(
                     array, read(self.args, position) if position < passed else self.item(1 + position - passed)
                 )
+            self.check_donations(passed)
             code.set(usable, 1)
         code.add(p.Attempt(reading))
         with code.when(~usable):
-            code.run("Py_IncRef", symbol("_Py_NotImplementedStruct"))
-            code.give(symbol("_Py_NotImplementedStruct"))
+            otherwise = read(self.self_ + objects.TUPLE_ITEMS, read(self.self_ + objects.TUPLE_LENGTH) - 1)
+            code.give(call("PyObject_Vectorcall", otherwise, self.args, self.count, self.keywords))
+
+    def check_donations(self, passed: int) -> None:
+        """Each must be an array that can be written, and that overlaps no other input."""
+        code, inputs = self.code, self.program.inputs[:passed]
+        ends = [array.buffer + math.prod(array.shape, start=const(array.dtype.size)) for array in inputs]
+        for position in self.program.donated:
+            value, own = read(self.args, position), inputs[position]
+            with code.when(read(value + objects.TYPE).ne(symbol("PyArray_Type"))):
+                code.add(p.Leave())
+            unfit = (load(I32, value + objects.FLAGS) & objects.WRITEABLE).eq(0)
+            for other, end in zip(inputs, ends):
+                if other is not own and not other.strides:
+                    unfit |= own.buffer.max(other.buffer) < end.min(ends[position])
+            with code.when(unfit):
+                code.add(p.Leave())
 
     def read_input(self, array: p.Array, value: Expr) -> None:
         code, dtype, buffer = self.code, array.dtype, array.buffer
@@ -138,9 +160,7 @@ class Lowering(Entry):
         kernel = replace(
             kernel, store=replace(kernel.store, value=spread_into_branches(kernel.store.value, kernel.counters))
         )
-        if len(kernel.counters) > 1 and not kernel.sums_along and (stages := KeptRow.stages_of(kernel)):
-            return self.run(KeptRow(_expanded(kernel), *expand(list(stages))))
-        kernel = _expanded(kernel)
+        written, kernel = kernel, _expanded(kernel)
         code, work = self.code, loops.work(kernel)
         if kernel.sums_along:
             return self.run(RunningSum(kernel, kernel.sums_along))
@@ -152,7 +172,11 @@ class Lowering(Entry):
             return self.run(transposition)
         if (streams := schedule.streams(kernel)).value is None:
             kernel = replace(kernel, streams=code.let("streams", streams))
+        if row_reductions(kernel):
+            store = replace(written.store, value=with_prefetches(written))
+            return self.run(Rows(replace(kernel, store=store)))
         shared = schedule.splittable(kernel)
+        kernel = replace(kernel, store=replace(kernel.store, value=with_prefetches(kernel)))
 
         def write(code: p.Code, box: Expr) -> None:
             starts = [
@@ -215,19 +239,23 @@ class Lowering(Entry):
         with code.when(work < PARALLEL_FROM):
             code.run(self.kernels[form], frame, box)
         with code.otherwise():
+            self.release_gil()
             code.run("graphlang_launch", self.kernels[form], frame, box, len(extents), splittable, work)
 
     def routine(self, step: p.Step) -> None:
         code = self.code
         with code.when(routines.size(step.result.shape) > 0):
+            work = code.let("work", routines.size(step.operands[-1].array.shape) + routines.size(step.result.shape))
+            with code.when(work >= SHORT_ROUTINE):
+                self.release_gil()
             lacking = code.let("lacking", routines.invoke(step))
             with code.when(lacking.ne(0)):
                 self.statement(p.Fail(p.OUT_OF_MEMORY, (lacking,)))
-            code.set(self.until_poll, self.until_poll - routines.size(step.operands[-1].array.shape))
+            code.set(self.until_poll, self.until_poll - work)
 
     def step(self, step: p.Step) -> None:
         code = self.code
-        code.run("PyEval_RestoreThread", self.thread)
+        self.take_gil()
         views = [code.run("graphlang_view", *self.layout(step.result), 0, step.result.buffer)]
         for view in step.operands:
             size = view.array.dtype.size
@@ -236,6 +264,5 @@ class Lowering(Entry):
                 code.run("graphlang_view", *self.layout(view.array), strides, view.array.buffer + view.offset * size)
             )
         finished = code.run("graphlang_apply", self.object((step.name, step.options)), self.words(views), len(views))
-        code.run("PyEval_SaveThread")
         with code.when(finished.eq(0)):
             self.leave(-1)

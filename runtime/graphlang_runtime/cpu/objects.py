@@ -16,7 +16,7 @@ CONTIGUOUS_AND_ALIGNED = 0x101
 WRITEABLE = 0x400
 MAX_DIM = 1 << 56
 F32_MAX = 3.4028234663852886e38
-TUPLE_ITEMS = tuple.__basicsize__
+TUPLE_LENGTH, TUPLE_ITEMS = HEADER, tuple.__basicsize__
 
 
 def read_array(code: Code, value: Expr, descriptor: Expr, rank: Expr) -> None:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from graphlang_runtime.cpu.native import read
+from graphlang_runtime.cpu.prefetch import with_prefetches
 from graphlang_runtime.cpu.tasks import Tasks
 from graphlang_runtime.dtypes import I64
 from graphlang_runtime.expr import Expr, const, load, stack, substitute, walk
@@ -10,6 +11,7 @@ from graphlang_runtime.loops import ceiling, is_multiple, strides
 from graphlang_runtime.program import Code, Kernel
 
 STRIP = 1024  # columns that are summed down together
+TRIPS_AHEAD = 12
 BATCH = 256  # trips of a scatter that are sifted before any is made
 
 
@@ -80,4 +82,6 @@ class Scatter(Tasks):
                 code.set(found, found + ((self.corner >= low) & (self.corner < high)).to(I64))
             with code.count("k", found) as k:
                 code.set(trip, read(chosen, k))
-                code.add(Kernel(tuple(window), tuple(extents), kernel.store))
+                later = {trip: code.let("later", read(chosen, (k + TRIPS_AHEAD).min(found - 1)))}
+                store = replace(kernel.store, value=with_prefetches(kernel, later))
+                code.add(Kernel(tuple(window), tuple(extents), store))

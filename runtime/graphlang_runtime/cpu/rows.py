@@ -1,13 +1,16 @@
-"""Two ways for the CPU to compute a slow function less often in a kernel that also reduces over each row."""
+"""The CPU's schedule for a kernel that reduces over each row and then fills it, as softmax does."""
 
 from dataclasses import replace
 
 from graphlang_runtime.cpu.tasks import Tasks
-from graphlang_runtime.expr import Expr, const, load, substitute, transform, walk, when
+from graphlang_runtime.expr import Expr, const, load, stack, substitute, transform, walk, when
 from graphlang_runtime.loops import always_computed
-from graphlang_runtime.program import Code, Kernel
+from graphlang_runtime.numerics.elementary import expand
+from graphlang_runtime.program import Code, Kernel, Store
 
-TOGETHER = 2048  # elements
+TOGETHER = 1024  # elements
+MOST_ROWS = 32
+MAX_REDUCTIONS = 8
 
 
 def spread_into_branches(value: Expr, counters: tuple[Expr, ...]) -> Expr:
@@ -30,36 +33,60 @@ def spread_into_branches(value: Expr, counters: tuple[Expr, ...]) -> Expr:
     return transform([value], spread)[0]
 
 
-class KeptRow(Tasks):
-    """What both the reduction and the result need is computed once, and kept in the row of the output."""
+def row_reductions(kernel: Kernel) -> list[Expr]:
+    """Those over the length of the last loop that differ from row to row, each after those that it needs."""
+    if len(kernel.counters) < 2 or not kernel.store.guard.value:
+        return []
+    found = [e for e in walk([kernel.store.value]) if e.op == "reduce"]
+    row, column = kernel.counters[-2:]
+    inner = {column, *(e.attr[0] for e in found)}
+    plain = all(row in e.free and not e.free & inner and e.args[0] is kernel.extents[-1] for e in found)
+    sure = set(walk([kernel.store.value], lambda e: e.args[:1] if e.op == "when" and not e.attr else e.args))
+    return found if plain and sure.issuperset(found) and len(found) <= MAX_REDUCTIONS else []
 
-    def __init__(self, kernel: Kernel, kept: Expr, rest: Expr) -> None:
-        self.column, self.stages = kernel.counters[-1], (kept, rest)
-        length = kernel.extents[-1].max(1)  # short rows go several at a time, so that their latencies overlap
-        super().__init__(kernel, {kernel.counters[-2]: (const(TOGETHER) / length).max(1), self.column: length})
 
-    @staticmethod
-    def stages_of(kernel: Kernel) -> tuple[Expr, Expr] | None:
-        store, column = kernel.store, kernel.counters[-1]
-        own = set(always_computed([store.value]))
-        if not store.guard.value or any(e.op == "load" and e.args[0] is store.address for e in walk([store.value])):
+class Rows(Tasks):
+    """Each reduction is made for several rows before the next begins, so that the waits for their results overlap."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.row, self.column = kernel.counters[-2:]
+        length = kernel.extents[-1].max(1)
+        super().__init__(kernel, {self.row: (const(TOGETHER) / length).max(1).min(MOST_ROWS), self.column: length})
+
+    @property
+    def settings(self) -> list[Expr]:
+        return [*super().settings, self.kernel.streams or const(0)]
+
+    def worth_keeping(self, total: Expr, value: Expr) -> tuple[Expr, Expr] | None:
+        """A slow part of a reduction's item that the result needs too, as each of them has it."""
+        store = self.kernel.store
+        if any(e.op == "load" and e.args[0] is store.address for e in walk([value])):
             return None
-        for total in sorted(own, key=lambda e: -e.serial):
-            if total.op != "reduce" or column in total.free or total.args[0] is not kernel.extents[-1]:
-                continue
-            for part in reversed(list(always_computed([total.args[1]]))):
-                (kept,) = substitute([part], {total.attr[0]: column})
-                slow = any(e.op == "library" and column in e.free for e in always_computed([kept]))
-                if kept in own and kept.dtype is store.value.dtype and slow:
-                    here = load(kept.dtype, store.address, store.index)
-                    known = {kept: here, part: substitute([here], {column: total.attr[0]})[0]}
-                    return kept, substitute([store.value], known)[0]
+        for part in reversed(list(always_computed([total.args[1]]))):
+            (kept,) = substitute([part], {total.attr[0]: self.column})
+            slow = any(e.op == "library" and self.column in e.free for e in always_computed([kept]))
+            if slow and kept.dtype is store.value.dtype and kept in always_computed([value]):
+                return part, kept
         return None
 
     def write(self, code: Code, first: Expr, last: Expr) -> None:
-        counters = self.kernel.counters[-2:]
+        kernel, row, streams = self.kernel, self.row, self.kernel.streams
         with self.each(code, first, last) as ranges:
-            top, bottom = ranges[counters[0]]
-            for value in self.stages:
-                store = replace(self.kernel.store, value=value)
-                code.add(Kernel(counters, (bottom, self.kernel.extents[-1]), store, starts=(top, const(0))))
+            top, bottom = ranges[row]
+
+            def fill(value: Expr, streams: Expr | None = None) -> None:
+                store, extents = replace(kernel.store, value=expand([value])[0]), (bottom, kernel.extents[-1])
+                code.add(Kernel((row, self.column), extents, store, starts=(top, const(0)), streams=streams))
+
+            value = kernel.store.value
+            while total := next((e for e in walk([value]) if e.op == "reduce"), None):
+                own = total
+                if pair := self.worth_keeping(total, value):  # it waits in the row of the output
+                    fill(pair[1])
+                    here, streams = load(pair[1].dtype, kernel.store.address, kernel.store.index), None
+                    known = {pair[1]: here, pair[0]: substitute([here], {self.column: total.attr[0]})[0]}
+                    value, own = substitute([value, total], known)
+                totals = code.let("totals", stack(2 * MOST_ROWS))
+                code.add(Kernel((row,), (bottom,), Store(totals, row - top, expand([own])[0]), starts=(top,)))
+                (value,) = substitute([value], {own: load(own.dtype, totals, row - top)})
+            fill(value, streams)

@@ -73,8 +73,9 @@ def streams(kernel: Kernel) -> Expr:
     rereads = any(e.op == "load" and e.args[0] is store.address for e in walk([store.value]))
     if rereads or not store.guard.value or strides([store.index], kernel.counters[-1]).get(store.index) != 1:
         return const(False, BOOL)
-    row = kernel.extents[-1] * store.value.dtype.size
-    size = reduce(Expr.__mul__, kernel.extents[:-1], row)
+    loops = 2 if (kernel.extents[-1].value or SHORT_LOOP + 1) <= SHORT_LOOP else 1  # that make a row
+    row = reduce(Expr.__mul__, kernel.extents[-loops:], const(store.value.dtype.size))
+    size = reduce(Expr.__mul__, kernel.extents[:-loops], row)
     return (size >= STREAM_FROM) & ((row >= STREAM_ROW) | (row & CACHE_LINE - 1).eq(0))
 
 

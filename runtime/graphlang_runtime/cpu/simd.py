@@ -12,14 +12,16 @@ from typing import NamedTuple
 from llvmlite import ir
 
 from graphlang_runtime import program as p
+from graphlang_runtime.cpu.native import CACHE_LINE
 from graphlang_runtime.cpu.schedule import SHORT_LOOP, Lanes, borders, choose_lanes
-from graphlang_runtime.dtypes import F32, I64, U64, DType
+from graphlang_runtime.dtypes import BOOL, F32, I64, U64, DType
 from graphlang_runtime.expr import Expr, const, select, substitute, walk
 from graphlang_runtime.llvm.emitter import Emitter, word
 from graphlang_runtime.llvm.operations import BIT, INT, POINTER, WORD, Value, constant, filled, memory_type, scalar_type
 from graphlang_runtime.loops import accesses, is_near, strides
 
 SUM_BLOCK = 4096  # an f32 sum is carried in f64 between blocks of this many items, so its error does not grow
+SEARCH_BLOCK = 2048
 
 
 class Ramp(NamedTuple):
@@ -151,6 +153,11 @@ class SimdEmitter(Emitter):
         self.hoist([store.address, first, *variants], {outer})
         cell, width = self.cell(bounds[level][0]), lanes.narrow
         order = [k % count * width + k // count for k in range(count * width)]
+        streams = None
+        if kernel.streams is not None and count * width * store.value.dtype.bits % self.vector_bits == 0:
+            with self.scope({outer: bounds[level][0]}):
+                aligned = (store.address + first * store.value.dtype.size & self.vector_bits // 8 - 1).eq(0)
+                streams = self.value(kernel.streams & aligned)
         for masked in (False, True):
             with self.rung(outer, cell, bounds[level][1], width, masked):
                 parts = [self.vector(self.value(variant)) for variant in variants]
@@ -163,7 +170,7 @@ class SimdEmitter(Emitter):
                 mask = self.mask and self.pick(self.mask, [k // count for k in range(count * width)])
                 known = {store.value: self.pick(parts[0], order), store.index: Ramp(self.value(first).first, 1)}
                 with self.lanes(outer, count * width, mask), self.scope(known):
-                    self.store(store)
+                    self.store(store, None if masked else streams)
 
     def least(self, a: Value, b: Value) -> Value:
         return self.builder.intrinsic("smin", [WORD], WORD, [a, b])
@@ -223,6 +230,11 @@ class SimdEmitter(Emitter):
         builder = self.builder
         if all(map(is_scalar, args)):
             return super().apply(e, args)
+        if e.op == "prefetch":
+            reach = args[1].stride * self.width if isinstance(args[1], Ramp) else 0
+            for offset in range(0, reach, CACHE_LINE if reach > 0 else -CACHE_LINE):
+                builder.operation(e, [args[0], builder.add(args[1].first, word(offset))])
+            return args[0]
         if e.op == "load":
             return builder.from_memory(self.read(args[0], args[1], e.dtype), e.dtype)
         if e.dtype is I64 and e.op in ("add", "sub", "mul") and all(isinstance(a, Ramp) or is_scalar(a) for a in args):
@@ -328,6 +340,8 @@ class SimdEmitter(Emitter):
             choose_lanes([e.args[1]], e.attr[0], e.args[0], self.vector_bits, reducing=True) if self.in_kernel else None
         )
         with self.lanes(None, 1, None):
+            if lanes and e.dtype is BOOL and e.args[3].op in ("and", "or"):
+                return self.search(e, lanes, total, start, stop)
             if e.dtype is not F32 or e.args[3].op != "add":
                 return builder.store(self.reduce_range(e, lanes, start, stop), total)  # type: ignore[no-any-return]
             precise = self.cell(builder.fpext(builder.load(total), ir.DoubleType()))
@@ -337,6 +351,15 @@ class SimdEmitter(Emitter):
                 part = builder.fpext(self.reduce_range(e, lanes, first, last), ir.DoubleType())
                 builder.store(builder.fadd(builder.load(precise), part), precise)
             builder.store(builder.fptrunc(builder.load(precise), ir.FloatType()), total)
+
+    def search(self, e: Expr, lanes: Lanes, total: Value, start: Value, stop: Value) -> None:
+        """`any` or `all`, which end with the first block that settles them."""
+        builder, cell = self.builder, self.cell(start)
+        with self.repeat(lambda: builder.icmp_signed("<", builder.load(cell), stop)):
+            first = builder.load(cell)
+            last = self.least(builder.add(first, word(SEARCH_BLOCK)), stop)
+            builder.store(found := self.reduce_range(e, lanes, first, last), total)
+            builder.store(builder.select(builder.icmp_unsigned("==", found, constant(e.args[2])), last, stop), cell)
 
     def reduce_range(self, e: Expr, lanes: Lanes | None, start: Value, stop: Value) -> Value:
         builder, identity = self.builder, constant(e.args[2])

@@ -169,6 +169,10 @@ class Loaded:
 load = Loaded
 
 
+def shortcut(run: Callable[..., Any], convert_and_run: Callable[..., Any]) -> Callable[..., Any]:
+    return convert_and_run
+
+
 class _Call:
     """One run: its memory, and the answers to the host code's requests. All work goes to the current stream."""
 

@@ -48,9 +48,8 @@ class Lowering(Entry):
 
     def ask(self, name: str, *numbers: Expr | int) -> None:
         code = self.code
-        code.run("PyEval_RestoreThread", self.thread)
+        self.take_gil()
         answered = self.request(name, *numbers)
-        code.run("PyEval_SaveThread")
         with code.when(answered.eq(0)):
             self.leave(-1)
 
