@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from numbers import Integral
 from pathlib import Path
@@ -148,7 +148,13 @@ def compile(
             return artifact._replace(constants=first + own)
 
         with_strides = (lambda strides: Compiled(artifact_for(strides))) if device == "cpu" else None
-        return Compiled(artifact_for(()), donate, with_strides)
+
+        def on_dask() -> Callable[..., Any]:
+            from graphlang.splitting.lazy import Splitter
+
+            return Splitter(graph, device, fixed, dict(sizes))
+
+        return Compiled(artifact_for(()), donate, with_strides, on_dask)
 
 
 @contextmanager

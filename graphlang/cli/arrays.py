@@ -67,14 +67,14 @@ def heading(name: str, array: NDArray[Any]) -> str:
     return f"{name}: {from_numpy(array.dtype)}{list(array.shape)}"
 
 
-def _standard(array: NDArray[Any]) -> NDArray[Any]:
+def standard(array: NDArray[Any]) -> NDArray[Any]:
     """bf16 is not one of NumPy's own dtypes. f32 holds it exactly."""
     return array.astype(np.float32) if from_numpy(array.dtype) is BF16 else array
 
 
 def as_text(outputs: Outputs) -> str:
     return "\n".join(
-        f"{heading(name, array)}\n{np.array2string(_standard(array), separator=', ')}"
+        f"{heading(name, array)}\n{np.array2string(standard(array), separator=', ')}"
         for name, array in outputs.items()
     )
 
@@ -82,7 +82,7 @@ def as_text(outputs: Outputs) -> str:
 def as_json(outputs: Outputs) -> str:
     """A complex number is a pair [real, imaginary]."""
     records = [
-        {"name": name, "dtype": str(from_numpy(array.dtype)), "shape": array.shape, "values": _standard(array).tolist()}
+        {"name": name, "dtype": str(from_numpy(array.dtype)), "shape": array.shape, "values": standard(array).tolist()}
         for name, array in outputs.items()
     ]
     return json.dumps({"outputs": records}, default=lambda number: [number.real, number.imag])
@@ -91,14 +91,14 @@ def as_json(outputs: Outputs) -> str:
 def _write_npy(file: IO[bytes], outputs: Outputs) -> None:
     if len(outputs) > 1:
         raise GraphError(f"a .npy file holds one array, and there are {len(outputs)} outputs; use .npz")
-    np.save(file, _standard(*outputs.values()))
+    np.save(file, standard(*outputs.values()))
 
 
 def _write_npz(file: IO[bytes], outputs: Outputs) -> None:
     with zipfile.ZipFile(file, "w") as bundle:  # np.savez would take an output named `file` for its own argument
         for name, array in outputs.items():
             with bundle.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, _standard(array))
+                np.save(member, standard(array))
 
 
 def _write_safetensors(file: IO[bytes], outputs: Outputs) -> None:

@@ -1,5 +1,6 @@
 """The commands that run a graph, or print it at some stage."""
 
+import importlib.util
 from pathlib import Path
 
 import click
@@ -28,26 +29,59 @@ from graphlang_runtime.device import DEVICES, find
 )
 @click.option("--device", type=click.Choice(DEVICES), default="cpu", show_default=True)
 @click.option("--engine", type=click.Choice(["compiled", "reference"]), default="compiled", show_default=True)
-def run(origin: api.Origin, inputs: Inputs, as_json: bool, output: Path | None, device: str, engine: str) -> None:
+@click.option("--split", metavar="DIM", help="Run on Dask, in blocks along this dim, with bounded memory.")
+@click.option("--rows", type=click.IntRange(min=1), help="The length of a block.  [default: 32 MB of data]")
+@click.option("--scheduler", metavar="ADDRESS", help="The Dask cluster for --split.  [default: run in this process]")
+def run(
+    origin: api.Origin,
+    inputs: Inputs,
+    as_json: bool,
+    output: Path | None,
+    device: str,
+    engine: str,
+    split: str | None,
+    rows: int | None,
+    scheduler: str | None,
+) -> None:
     """Run a graph and print or save its outputs."""
     if engine == "reference" and device != "cpu":
         raise click.UsageError("the reference engine runs only on the CPU")
-    if function := api.cached(origin, device) if engine == "compiled" and not inputs.random else None:
-        names, results = function.output_names, function(**inputs.read())
+    if split is None and (rows or scheduler is not None):
+        raise click.UsageError("--rows and --scheduler are for --split")
+    if split is not None and engine == "reference":
+        raise click.UsageError("--split runs only the compiled engine")
+    if split is None:
+        outputs, unsaved = _run_at_once(origin, inputs, device, engine), output
     else:
-        graph = origin.build()
-        names, values = graph.output_names, inputs.of(graph)
-        results = gl.evaluate(graph, **values) if engine == "reference" else gl.compile(graph, device)(**values)
-    outputs = dict(zip(names, results if isinstance(results, tuple) else [results]))
-    if output:
-        with replacing(output) as file:
-            arrays.WRITERS[output.suffix.lower()](file, outputs)
+        if not all(map(importlib.util.find_spec, ("dask", "distributed"))):
+            raise gl.GraphError("--split needs Dask; install graphlang with its dask extra: pip install '.[dask]'")
+        from graphlang.cli.splitting import Split
+
+        blocks, graph = Split(split, rows, scheduler), origin.build()
+        outputs, unsaved = blocks.outputs(graph, device, inputs.of(graph)), output if as_json else None
+        if output and not as_json:
+            blocks.save(outputs, output)
+        else:
+            outputs = dict(zip(outputs, blocks.compute(list(outputs.values()))))
+    if unsaved:
+        with replacing(unsaved) as file:
+            arrays.WRITERS[unsaved.suffix.lower()](file, outputs)
     if as_json:
         click.echo(arrays.as_json(outputs))
     elif output:
         click.echo(f"wrote {', '.join(arrays.heading(*item) for item in outputs.items())} to {output}", err=True)
     else:
         click.echo(arrays.as_text(outputs))
+
+
+def _run_at_once(origin: api.Origin, inputs: Inputs, device: str, engine: str) -> arrays.Outputs:
+    if function := api.cached(origin, device) if engine == "compiled" and not inputs.random else None:
+        names, results = function.output_names, function(**inputs.read())
+    else:
+        graph = origin.build()
+        names, values = graph.output_names, inputs.of(graph)
+        results = gl.evaluate(graph, **values) if engine == "reference" else gl.compile(graph, device)(**values)
+    return dict(zip(names, results if isinstance(results, tuple) else [results]))
 
 
 @main.command()
