@@ -1,7 +1,9 @@
 """Reductions over axes, and the index of an extreme."""
 
 import math
+import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -31,7 +33,7 @@ from graphlang.ops.table import (
 )
 from graphlang.ops.values import astype, round_like, tensor, type_of
 from graphlang_runtime.dtypes import BOOL, F32, I64, U64, DType, from_numpy
-from graphlang_runtime.expr import Expr, const
+from graphlang_runtime.expr import Expr, const, select
 from graphlang_runtime.numerics import arithmetic
 
 REDUCTION_COST = 1000  # more than anything worth computing twice
@@ -124,12 +126,19 @@ def _extreme(
     return op
 
 
+def _better(beats: Any, for_integers: Any, best: Expr, item: Expr) -> Expr:
+    """Only the item is tested for NaN, which keeps that test off the chain from one step to the next."""
+    if best.dtype.kind != "f":
+        return for_integers(best, item)
+    return select(item.ne(item), item, select(beats(item, best), item, best))
+
+
 _define(sum_, np.add, arithmetic.add, lambda dtype: 0)
 _define(prod, np.multiply, arithmetic.multiply, lambda dtype: 1)
 _define(any_, np.logical_or, Expr.__or__, lambda dtype: False)
 _define(all_, np.logical_and, Expr.__and__, lambda dtype: True)
-max_ = _extreme("max", each.maximum, np.maximum, Expr.max, 0)
-min_ = _extreme("min", each.minimum, np.minimum, Expr.min, 1)
+max_ = _extreme("max", each.maximum, np.maximum, partial(_better, operator.gt, Expr.max), 0)
+min_ = _extreme("min", each.minimum, np.minimum, partial(_better, operator.lt, Expr.min), 1)
 
 
 def _position(b: Builder, extreme: Definition, x: Node, axis: int | None, keepdims: bool) -> Node:

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from graphlang_runtime.cpu.native import read
 from graphlang_runtime.cpu.prefetch import with_prefetches
-from graphlang_runtime.cpu.tasks import Tasks
+from graphlang_runtime.cpu.tasks import Tasks, corner
 from graphlang_runtime.dtypes import I64
-from graphlang_runtime.expr import Expr, const, load, stack, substitute, walk
+from graphlang_runtime.expr import Expr, const, load, prefetching, stack, substitute, walk
 from graphlang_runtime.loops import ceiling, is_multiple, strides
 from graphlang_runtime.program import Code, Kernel
 
@@ -44,7 +44,7 @@ class Scatter(Tasks):
 
     def __init__(self, kernel: Kernel, parts: Expr) -> None:
         super().__init__(kernel, {})
-        self.parts = parts
+        self.parts = parts if kernel.counters[1:] else const(1)  # single elements cost less to write than to sift
         self.corner = substitute([kernel.store.index], dict.fromkeys(kernel.counters[1:], const(0)))[0]
 
     @staticmethod
@@ -72,6 +72,11 @@ class Scatter(Tasks):
         kernel, chosen = self.kernel, stack(BATCH)
         (trip, *window), (count, *extents) = kernel.counters, kernel.extents
         assert kernel.store.length
+        if not window:
+            with code.count("k", count) as k:
+                code.set(trip, k)
+                code.add(kernel.store)
+            return
         share = ceiling(kernel.store.length, self.parts)
         low, high = code.let("low", share * first), code.let("high", share * last)
         with code.count("batch", ceiling(count, BATCH)) as batch:
@@ -83,5 +88,7 @@ class Scatter(Tasks):
             with code.count("k", found) as k:
                 code.set(trip, read(chosen, k))
                 later = {trip: code.let("later", read(chosen, (k + TRIPS_AHEAD).min(found - 1)))}
-                store = replace(kernel.store, value=with_prefetches(kernel, later))
+                target = load(kernel.store.value.dtype, kernel.store.address, kernel.store.index)
+                address = prefetching(kernel.store.address, corner(target, later))
+                store = replace(kernel.store, address=address, value=with_prefetches(kernel, later))
                 code.add(Kernel(tuple(window), tuple(extents), store))

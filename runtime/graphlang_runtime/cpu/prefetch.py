@@ -5,36 +5,39 @@ from graphlang_runtime.expr import Expr, const, load, prefetching, substitute, w
 from graphlang_runtime.loops import is_near, strides
 from graphlang_runtime.program import Kernel
 
-ROWS_AHEAD = 4  # of those that are looked up
+LOOKUPS_AHEAD = 4
 SHORT_ROWS_AHEAD = 64
-
-
-def _sure_loads(value: Expr) -> list[Expr]:
-    """Those that are valid at every point of the kernel and of its reductions, provided that they run at all."""
-    parts = walk([value], lambda e: e.args[:1] if e.op == "when" and not e.attr else e.args)
-    return [e for e in parts if e.op == "load" and e.args[1].reads_memory]
+STRIPS_AHEAD = 8
 
 
 def with_prefetches(kernel: Kernel, later: dict[Expr, Expr] | None = None) -> Expr:
     """The kernel's value. `later` gives a counter's value some trips on, where that is not simply a greater one."""
-    value, column, extents = kernel.store.value, kernel.counters[-1], dict(zip(kernel.counters, kernel.extents))
+    value, extents = kernel.store.value, dict(zip(kernel.counters, kernel.extents))
     reductions = [e for e in walk([value]) if e.op == "reduce"]
     if not kernel.store.guard.value or any(e.args[0].free & extents.keys() for e in reductions):
         return value
-    inner, changed, tables = [column, *(e.attr[0] for e in reductions)], {}, set()
-    for e in _sure_loads(value):
-        address, index = e.args
-        steering = frozenset().union(*(part.free for part in walk([index]) if part.op == "load"))
-        rows = [counter for counter in kernel.counters[:-1] if counter in index.free]
-        if not rows or address in tables:
-            continue
-        looked_up = [counter for counter in rows if counter in steering]
-        if looked_up and any(is_near(strides([index], k).get(index, 0)) for k in inner):
-            row, step = looked_up[-1], 1 if steering.intersection(inner) else ROWS_AHEAD
-            place = later or {row: (row + step).min(extents[row] - 1)}
-            changed[e] = load(e.dtype, prefetching(address, corner(e, place)), index)
-        elif not looked_up and index.free.intersection(inner) == {column}:
-            ahead = corner(e, {rows[-1]: rows[-1] + SHORT_ROWS_AHEAD, column: const(0)})
-            changed[e] = load(e.dtype, prefetching(address, ahead), index)
-        tables.add(address)
+    changed, served = {}, set()
+    for e in walk([value], lambda e: e.args[:1] if e.op == "when" and not e.attr else e.args):
+        if e.op == "load" and e.args[0] not in served:
+            served.add(e.args[0])
+            if place := _ahead(e.args[1], extents, [total.attr[0] for total in reductions], later):
+                changed[e] = load(e.dtype, prefetching(e.args[0], corner(e, place)), e.args[1])
     return substitute([value], changed)[0]
+
+
+def _ahead(
+    index: Expr, extents: dict[Expr, Expr], summed: list[Expr], later: dict[Expr, Expr] | None
+) -> dict[Expr, Expr] | None:
+    """Where the counters will be when it pays to have asked. The indices that are read there must be valid too."""
+    *outer, column = extents
+    steering = frozenset().union(*(part.free for part in walk([index]) if part.op == "load"))
+    rows, inner = ([k for k in counters if k in index.free] for counters in (outer, [*summed, column]))
+    along = [k for k in inner if is_near(strides([index], k)[index])]
+    if looked_up := [k for k in rows if k in steering]:
+        row, step = looked_up[-1], 1 if steering.intersection(inner) else LOOKUPS_AHEAD
+        return later or ({row: (row + step).min(extents[row] - 1)} if along else None)
+    if rows and inner == [column] and column in steering:  # a few columns of each row
+        return {rows[-1]: rows[-1] + SHORT_ROWS_AHEAD, column: const(0)}
+    if not index.reads_memory and along == [column] and len(inner) > 1:  # a strip of columns, all the way down
+        return {inner[0]: inner[0] + STRIPS_AHEAD}
+    return None
