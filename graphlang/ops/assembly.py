@@ -39,6 +39,7 @@ def _piece(b: Builder, x: Node, axis: int, start: Dim, length: Dim) -> Node:
 
 @composite
 def flip(b: Builder, x: Node, axis: Ints | None = None) -> Node:
+    """Reverses some axes, or all."""
     for k in axes_of(b, axis, x.rank):
         x = stride(b, x, -1, k)
     return x
@@ -46,6 +47,7 @@ def flip(b: Builder, x: Node, axis: Ints | None = None) -> Node:
 
 @composite
 def roll(b: Builder, x: Node, shift: Shape, axis: Ints | None = None) -> Node:
+    """Shifts entries along axes. Those that leave at one end come back at the other."""
     if axis is None:
         return reshape(b, roll(b, ravel(b, x), [sum(shift, ZERO)], 0), x.dims)
     if len(shift) != len(axis) and 1 not in (len(shift), len(axis)):
@@ -85,7 +87,7 @@ def _pairs(b: Builder, value: Value, rank: int, what: str) -> list[tuple[Value, 
 
 @composite
 def pad(b: Builder, x: Node, pad_width: Value, mode: str = "constant", constant_values: Value = 0) -> Node:
-    """The modes are "constant", "edge", "reflect", "symmetric" and "wrap"."""
+    """Adds entries at both ends of each axis. The modes are "constant", "edge", "reflect", "symmetric" and "wrap"."""
     if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
         raise b.error(f'pad has no mode "{mode}"')
     if isinstance(pad_width, Node) and pad_width.rank:
@@ -126,6 +128,7 @@ def _continued(b: Builder, places: Node, n: Dim, mode: str) -> Value:
 
 @composite
 def tile(b: Builder, x: Node, reps: Shape) -> Node:
+    """Repeats the whole of x along each axis."""
     rank = max(x.rank, len(reps))
     counts, dims = ((ONE,) * (rank - len(given)) + given for given in (reps, x.dims))
     spread = reshape(b, x, [extent for own in dims for extent in (ONE, own)])

@@ -22,7 +22,10 @@ def unsigned(dtype: DType) -> DType:
 
 @primitive
 def bitcast(b: Builder, x: Node, dtype: DType) -> Node:
-    """The same bits as another dtype. A narrower one adds a last axis, low bits first, and a wider one takes it."""
+    """The same bits as another integer or float type.
+
+    A narrower type adds a last axis, low bits first, and a wider one takes that axis away.
+    """
     x = astype(b, x, x.dtype)
     if dtype is x.dtype:
         return x

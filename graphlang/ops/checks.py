@@ -15,7 +15,7 @@ from graphlang.ops.values import constant_value
 
 @primitive
 def require(b: Builder, cond: Value, message: str) -> None:
-    """States a requirement on sizes. Rewriting writes each one out in this form."""
+    """States a requirement on sizes. Rewriting writes each one out in this form. What follows may rely on it."""
     cond = condition(b, cond)
     if not isinstance(cond, Cond):
         raise b.error("require is for sizes; use assert for data")
@@ -25,6 +25,7 @@ def require(b: Builder, cond: Value, message: str) -> None:
 
 @primitive
 def assert_(b: Builder, cond: Value, message: str) -> None:
+    """The `assert` statement. It checks data, and is never dropped."""
     cond = condition(b, cond)
     if not (isinstance(cond, Cond) and b.facts.proves(cond)):
         b.add(assert_, NO_VALUE, cond=cond, message=message)

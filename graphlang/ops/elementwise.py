@@ -247,6 +247,7 @@ alias(pow_, "power")
 
 @composite
 def integer_power(b: Builder, x: Node, y: Node) -> Node:
+    """x to the power y, for integers. A negative exponent is an error."""
     check_range(b, y, 0, I64_MAX, "the exponent of an integer")
     return raw_power(b, x, y)
 
@@ -283,8 +284,11 @@ def _logical(name: str, bitwise: Definition) -> Definition:
         return condition(b, value) if isinstance(value, Number | Dim | Cond) else adopt(b, value, BOOL)
 
     if len(bitwise.parameters) == 1:
-        return Definition(lambda b, x: bitwise(b, truth(b, x)), name)
-    return Definition(lambda b, x, y: bitwise(b, truth(b, x), truth(b, y)), name)
+        op = Definition(lambda b, x: bitwise(b, truth(b, x)), name)
+    else:
+        op = Definition(lambda b, x, y: bitwise(b, truth(b, x), truth(b, y)), name)
+    op.build.__doc__ = f"The {name.replace('_', ' ')} of truth values. A number is true unless it is 0."
+    return op
 
 
 logical_and = _logical("logical_and", bitwise_and)
@@ -295,6 +299,7 @@ logical_not = _logical("logical_not", bitwise_invert)
 
 @macro
 def positive(b: Builder, x: Value) -> Value:
+    """x itself."""
     if isinstance(x, Number | Dim):
         return x
     if (x := tensor(b, x, "the operand of +")).dtype is BOOL:
@@ -316,6 +321,7 @@ def round_(b: Builder, x: Value, decimals: int = 0) -> Value:
 
 @macro
 def reciprocal(b: Builder, x: Value) -> Value:
+    """1 / x. An integer keeps its dtype, as in NumPy."""
     type_, inverse = type_of(b, x), divide(b, 1, x)
     if type_.dtype.kind == "c":
         raise b.error(f"reciprocal is not defined for {type_}; write 1 / x")
@@ -328,6 +334,7 @@ def _complex_part(name: str, kernel: Callable[[Expr], Expr], of_real: Callable[[
     def build(b: Builder, x: Node) -> Node:
         return b.add(op, TensorType(x.dtype.real, x.dims, x.type.weak), x=x) if x.dtype.kind == "c" else of_real(b, x)
 
+    build.__doc__ = f"The {'real' if name == 'real' else 'imaginary'} part."
     op = Definition(build, name)
     op.evaluate(lambda x: getattr(x, name))
     op.element(lambda site, out, index, x: kernel(site.read(x, index)))

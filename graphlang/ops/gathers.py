@@ -166,7 +166,10 @@ def _share_batch(b: Builder, x: Node, ids: Node, batch_dims: int, limit: int) ->
 
 @composite
 def take(b: Builder, x: Node, ids: Indices, axis: int | None = None, mode: str = "raise", batch_dims: int = 0) -> Node:
-    """Entries along an axis. An index out of range is an error, unless `mode` is "clip" or "wrap"."""
+    """Entries along an axis. An index out of range is an error, unless `mode` is "clip" or "wrap".
+
+    The first `batch_dims` axes of x and ids are paired.
+    """
     batch_dims += ids.rank if batch_dims < 0 else 0
     if axis is None:
         x, axis = (x, batch_dims) if batch_dims else (ravel(b, x), 0)
@@ -212,7 +215,10 @@ def index(b: Builder, x: Node, indices: Value, axes: Ints, place: int = 0) -> No
 
 @composite
 def gather_nd(b: Builder, x: Node, ids: Indices, batch_dims: int = 0) -> Node:
-    """TensorFlow's gather_nd: the last axis of `ids` holds indices into the leading axes of x."""
+    """TensorFlow's gather_nd: the last axis of `ids` holds indices into the leading axes of x.
+
+    That axis may have length 0. Negative indices count from the end; out of range is an error.
+    """
     length = ids.dims[-1].constant if ids.rank else None
     if length is None or batch_dims + length > x.rank:
         raise b.error(f"the last axis of {ids.type} must have a fixed length that {x.type} has axes for")
@@ -226,6 +232,7 @@ def gather_nd(b: Builder, x: Node, ids: Indices, batch_dims: int = 0) -> Node:
 
 @composite
 def take_along_axis(b: Builder, x: Node, ids: Indices, axis: int | None = -1) -> Node:
+    """Entries along an axis, by indices of the same rank as x. The other axes broadcast."""
     x, axis = (ravel(b, x), 0) if axis is None else (x, axis_of(b, axis, x.rank))
     if ids.rank != x.rank:
         raise b.error(f"{x.type} and its indices {ids.type} must have the same rank")

@@ -21,7 +21,10 @@ from graphlang_runtime.expr import Expr, const
 
 @primitive
 def band_part(b: Builder, x: Node, lower: Dim, upper: Dim, transpose: bool = False, fill: Value = 0) -> Node:
-    """Keeps `lower` diagonals below the main one and `upper` above it, or all on a side whose limit is negative."""
+    """Keeps `lower` diagonals below the main one and `upper` above it, or all on a side whose limit is negative.
+
+    Writes `fill` elsewhere. `transpose` swaps the last two axes in the same pass.
+    """
     filler = assigned(b, fill, x.dtype)
     if x.rank < 2 or filler.rank:
         raise b.error(f"band_part takes matrices and a scalar fill, not {x.type} and {describe(fill)}")
@@ -42,7 +45,8 @@ def _sum_of_products(b: Builder, x: Node, y: Node, axis: int) -> Node:
 
 @primitive
 def matmul(b: Builder, x: Node, y: Node) -> Node:
-    """Only a product of float matrices stays one node. Others are sums of products."""
+    """The matrix product, `x @ y`. Leading axes broadcast."""
+    # Only a product of float matrices stays one node. Others are sums of products.
     problem = f"cannot multiply the matrices {x.type} and {y.type}"
     if not x.rank or not y.rank:
         raise b.error(f"{problem}: a scalar has no rows")

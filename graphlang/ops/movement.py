@@ -122,7 +122,10 @@ def _(site: Site, out: Tensor, index: Index, x: Tensor, axes: Ints) -> Expr:
 
 @primitive
 def broadcast_to(b: Builder, x: Node, shape: Shape) -> Node:
-    """Repeats x to fill `shape`. Here, and only here, a symbolic dim that turns out to be 1 stretches."""
+    """Repeats x to fill `shape`. Here, and only here, a symbolic dim that turns out to be 1 stretches.
+
+    `shape` may be a run-time vector.
+    """
     problem = f"cannot broadcast {x.type} to {show(shape)}"
     if x.rank > len(shape):
         raise b.error(f"{problem}: it has too many axes")
@@ -202,6 +205,7 @@ def _tensors(b: Builder, values: Value, name: str) -> list[Node]:
 
 @primitive
 def concat(b: Builder, arrays: Value, axis: int | None = 0) -> Node:
+    """Joins a list of tensors along an axis."""
     parts = _tensors(b, arrays, "concat")
     if axis is None:
         parts, axis = [ravel(b, part) for part in parts], 0
@@ -248,6 +252,7 @@ iota.element(lambda site, out, index, count: site.expr(index[0]))
 
 @macro
 def arange(b: Builder, start: Value, stop: Value = None, step: Value = 1, dtype: DType | None = None) -> Node:
+    """From `start` up to but not including `stop`, in steps. With one argument, from 0."""
     start, stop = (0, start) if stop is None else (start, stop)
     if all(type_of(b, value).dtype.is_integer for value in (start, stop, step)):
         start, stop, step = (size(b, value, "a bound of arange") for value in (start, stop, step))
@@ -267,6 +272,7 @@ def arange(b: Builder, start: Value, stop: Value = None, step: Value = 1, dtype:
 
 @macro
 def full(b: Builder, shape: Shape, fill_value: Value, dtype: DType | None = None) -> Node:
+    """`fill_value` in this shape."""
     return broadcast_to(b, assigned(b, fill_value, dtype or type_of(b, fill_value).dtype), shape)
 
 
@@ -278,31 +284,37 @@ def assigned(b: Builder, value: Value, dtype: DType) -> Node:
 
 @macro
 def zeros(b: Builder, shape: Shape, dtype: DType = F64) -> Node:
+    """Zeros in this shape."""
     return full(b, shape, 0, dtype)
 
 
 @macro
 def ones(b: Builder, shape: Shape, dtype: DType = F64) -> Node:
+    """Ones in this shape."""
     return full(b, shape, 1, dtype)
 
 
 @macro
 def full_like(b: Builder, x: Node, fill_value: Value, dtype: DType | None = None) -> Node:
+    """`fill_value` in x's shape, and by default its dtype."""
     return full(b, x.dims, fill_value, dtype or x.dtype)
 
 
 @macro
 def zeros_like(b: Builder, x: Node, dtype: DType | None = None) -> Node:
+    """Zeros in x's shape, and by default its dtype."""
     return full_like(b, x, 0, dtype)
 
 
 @macro
 def ones_like(b: Builder, x: Node, dtype: DType | None = None) -> Node:
+    """Ones in x's shape, and by default its dtype."""
     return full_like(b, x, 1, dtype)
 
 
 @macro
 def ravel(b: Builder, x: Node) -> Node:
+    """The elements in row-major order, as a vector."""
     return reshape(b, x, [x.type.size])
 
 
@@ -311,6 +323,7 @@ alias(ravel, "flatten")
 
 @macro
 def expand_dims(b: Builder, x: Node, axis: Ints = (0,)) -> Node:
+    """Adds an axis of size 1 at each of these positions."""
     rank, old = x.rank + len(axis), iter(x.dims)
     new = axes_of(b, axis, rank)
     return reshape(b, x, [ONE if k in new else next(old) for k in range(rank)])
@@ -318,6 +331,7 @@ def expand_dims(b: Builder, x: Node, axis: Ints = (0,)) -> Node:
 
 @macro
 def squeeze(b: Builder, x: Node, axis: Ints) -> Node:
+    """Removes axes of size 1. Unlike in NumPy, `axis` must be given."""
     gone = axes_of(b, axis, x.rank)
     for k in gone:
         x = with_dim(b, x, k, ONE, f"cannot squeeze axis {k} of {x.type}")
@@ -326,12 +340,14 @@ def squeeze(b: Builder, x: Node, axis: Ints) -> Node:
 
 @macro
 def swapaxes(b: Builder, x: Node, axis1: int, axis2: int) -> Node:
+    """Exchanges two axes."""
     first, second = axis_of(b, axis1, x.rank), axis_of(b, axis2, x.rank)
     return transpose(b, x, [{first: second, second: first}.get(axis, axis) for axis in range(x.rank)])
 
 
 @macro
 def moveaxis(b: Builder, x: Node, source: Ints, destination: Ints) -> Node:
+    """Moves axes to new positions. The others keep their order."""
     if len(source) != len(destination):
         raise b.error("moveaxis needs a destination for each source axis")
     moved = dict(zip(axes_of(b, destination, x.rank), axes_of(b, source, x.rank)))
@@ -341,6 +357,7 @@ def moveaxis(b: Builder, x: Node, source: Ints, destination: Ints) -> Node:
 
 @macro
 def stack(b: Builder, arrays: Value, axis: int = 0) -> Node:
+    """Joins a list of tensors along a new axis."""
     return concat(b, [expand_dims(b, part, axis) for part in _tensors(b, arrays, "stack")], axis)
 
 
@@ -352,9 +369,11 @@ def size_(b: Builder, x: Node, axis: Ints | None = None) -> Dim:
 
 @macro
 def shape(b: Builder, x: Node) -> Value:
+    """The dims, as a tuple of weak scalars."""
     return tuple(extent if extent.constant is None else extent.constant for extent in x.dims)
 
 
 @macro
 def len_(b: Builder, x: Value) -> Value:
+    """The length of a list, or the first dim of a tensor."""
     return len(x) if isinstance(x, list | tuple) else size_(b, tensor(b, x), 0)

@@ -47,13 +47,17 @@ def sort(b: Builder, x: Node, axis: int | None = -1) -> Node:
 
 @primitive
 def argsort(b: Builder, x: Node, axis: int | None = -1) -> Node:
+    """The indices that `sort` would put in order."""
     keys, axis = _rows(b, x, axis)
     return moveaxis(b, b.add(argsort, TensorType(I64, keys.dims), x=keys, axis=keys.rank - 1), -1, axis)
 
 
 @primitive
 def top_positions(b: Builder, x: Node, k: Dim, axis: int = -1) -> Node:
-    """Those of the k greatest entries along an axis, descending, with the lower one first on ties. NaN is greatest."""
+    """Those of the k greatest entries along an axis, descending, with the lower one first on ties. NaN is greatest.
+
+    These are the indices that `top_k` gives.
+    """
     keys, axis = _rows(b, x, axis)
     b.require((k >= 0) & (k <= x.dims[axis]), f"cannot take the top {k} along axis {axis} of {x.type}")
     found = b.add(top_positions, TensorType(I64, (*keys.dims[:-1], k)), x=keys, k=k, axis=keys.rank - 1)
@@ -71,6 +75,7 @@ def searchsorted(b: Builder, x: Node, values: Value, side: str = "left") -> Node
 
 @primitive
 def cumsum(b: Builder, x: Node, axis: int | None = None, dtype: DType | None = None) -> Node:
+    """Running sums along an axis, or over the flattened tensor."""
     x, axis = _along(b, astype(b, x, dtype or x.dtype), axis)
     wide = astype(b, x, accumulator(x.dtype))
     sums = b.add(cumsum, wide.type, x=wide, axis=axis)
@@ -79,14 +84,17 @@ def cumsum(b: Builder, x: Node, axis: int | None = None, dtype: DType | None = N
 
 @primitive
 def true_positions(b: Builder, mask: Node, count: Dim) -> Node:
-    """The first `count` flat positions where the mask holds, and 0 if there are fewer."""
+    """The first `count` flat positions where the mask holds, and 0 if there are fewer. It is behind `nonzero`."""
     require_sizes(b, [count])
     return b.add(true_positions, TensorType(I64, (count,)), mask=astype(b, mask, BOOL), count=count)
 
 
 @primitive
 def repeated_positions(b: Builder, counts: Indices, total: Dim) -> Node:
-    """Each flat position as often as its count says: the first `total` of those, and 0 if there are fewer."""
+    """Each flat position as often as its count says: the first `total` of those, and 0 if there are fewer.
+
+    It is behind `repeat`.
+    """
     require_sizes(b, [total])
     return b.add(repeated_positions, TensorType(I64, (total,)), counts=ravel(b, astype(b, counts, I64)), total=total)
 
@@ -112,6 +120,7 @@ step(repeated_positions, _positions)
 
 @macro
 def flatnonzero(b: Builder, x: Node) -> Node:
+    """The flat positions of the elements that are not zero."""
     mask = astype(b, x, BOOL)
     return true_positions(b, mask, count_true(b, mask))
 

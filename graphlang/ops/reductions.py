@@ -77,6 +77,7 @@ def _arithmetic(b: Builder, op: Definition, x: Node, axis: Ints | None, keepdims
 
 @primitive
 def sum_(b: Builder, x: Node, axis: Ints | None = None, keepdims: bool = False, dtype: DType | None = None) -> Node:
+    """The sum over some axes, or all."""
     if (dtype or x.dtype).kind == "c":  # by parts, so that each gets the accuracy of a real sum
         x = astype(b, x, dtype or x.dtype)
         return each.complex_(b, *(sum_(b, OPS[part](b, x), axis, keepdims) for part in ("real", "imag")))
@@ -85,16 +86,19 @@ def sum_(b: Builder, x: Node, axis: Ints | None = None, keepdims: bool = False, 
 
 @primitive
 def prod(b: Builder, x: Node, axis: Ints | None = None, keepdims: bool = False, dtype: DType | None = None) -> Node:
+    """The product over some axes, or all."""
     return _arithmetic(b, prod, x, axis, keepdims, dtype)
 
 
 @primitive
 def any_(b: Builder, x: Node, axis: Ints | None = None, keepdims: bool = False) -> Node:
+    """Whether some element is true."""
     return _reduce(b, any_, astype(b, x, BOOL), axis, keepdims)
 
 
 @primitive
 def all_(b: Builder, x: Node, axis: Ints | None = None, keepdims: bool = False) -> Node:
+    """Whether every element is true."""
     return _reduce(b, all_, astype(b, x, BOOL), axis, keepdims)
 
 
@@ -105,7 +109,10 @@ def _extreme(
         return (-math.inf, math.inf)[end] if dtype.kind == "f" else dtype.limits[end]
 
     def build(b: Builder, x: Value, axis: Value = None, keepdims: bool = False, initial: Value = None) -> Value:
-        """Over axes, which must not be empty unless there is an `initial` value; or of two scalars."""
+        """Over axes, which must not be empty unless there is an `initial` value.
+
+        With two scalars, `min(a, b)` and `max(a, b)` are `minimum` and `maximum`.
+        """
         is_pair = axis is not None and not isinstance(axis, list | tuple) and not keepdims and initial is None
         if is_pair and not type_of(b, x).dims:
             return pairwise(b, x, axis)
@@ -154,11 +161,13 @@ def _position(b: Builder, extreme: Definition, x: Node, axis: int | None, keepdi
 
 @composite
 def argmax(b: Builder, x: Node, axis: int | None = None, keepdims: bool = False) -> Node:
+    """The first position of the greatest element, or of NaN."""
     return _position(b, max_, x, axis, keepdims)
 
 
 @composite
 def argmin(b: Builder, x: Node, axis: int | None = None, keepdims: bool = False) -> Node:
+    """The first position of the least element, or of NaN."""
     return _position(b, min_, x, axis, keepdims)
 
 
@@ -169,4 +178,5 @@ def count_true(b: Builder, mask: Node) -> Dim:
 
 @macro
 def count_nonzero(b: Builder, x: Node, axis: Ints | None = None, keepdims: bool = False) -> Node:
+    """How many elements are not zero."""
     return sum_(b, astype(b, x, BOOL), axis, keepdims)

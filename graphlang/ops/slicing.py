@@ -34,7 +34,7 @@ def require_window(b: Builder, x: Node, starts: Sequence[Any], sizes: Sequence[D
 
 @primitive
 def dynamic_slice(b: Builder, x: Node, starts: Shape, sizes: Shape) -> Node:
-    """The window of `sizes` at `starts`, which are clamped so that it fits."""
+    """The window of `sizes` at `starts`, which are clamped so that it fits. The sizes must fit in x."""
     require_sizes(b, sizes)
     require_window(b, x, starts, sizes)
     return b.add(dynamic_slice, like(x, sizes), x=x, starts=starts, sizes=sizes)
@@ -69,6 +69,7 @@ def _(x: Array, update: Array, starts: Ints, in_place: bool = False) -> Array:
 
 @macro
 def get_dimension_size(b: Builder, x: Node, axis: int) -> Dim:
+    """The dim, as a weak scalar."""
     return x.dims[axis_of(b, axis, x.rank)]
 
 
@@ -224,7 +225,10 @@ def strided_slice(
     new_axis_mask: int = 0,
     shrink_axis_mask: int = 0,
 ) -> Node:
-    """TensorFlow's strided_slice. Bit i of a mask belongs to entry i; ellipsis beats new axis, which beats shrink."""
+    """TensorFlow's strided_slice. Bit i of a mask belongs to entry i; ellipsis beats new axis, which beats shrink.
+
+    Each entry may be negative, and known only at run time.
+    """
     operands: dict[str, Any] = {
         "begin": begin,
         "end": end,
