@@ -74,8 +74,7 @@ def standard(array: NDArray[Any]) -> NDArray[Any]:
 
 def as_text(outputs: Outputs) -> str:
     return "\n".join(
-        f"{heading(name, array)}\n{np.array2string(standard(array), separator=', ')}"
-        for name, array in outputs.items()
+        f"{heading(name, array)}\n{np.array2string(standard(array), separator=', ')}" for name, array in outputs.items()
     )
 
 

@@ -8,13 +8,19 @@ from pathlib import Path
 import click
 
 from graphlang import api
+from graphlang.cli import completion
 from graphlang.cli.options import ending_in, main
 from graphlang.errors import GraphError
 from graphlang.files import replacing
 
 
 @main.command("import")
-@click.argument("model", type=click.Path(path_type=Path), callback=ending_in(*api.IMPORTERS))
+@click.argument(
+    "model",
+    type=click.Path(path_type=Path),
+    callback=ending_in(*api.IMPORTERS),
+    shell_complete=completion.files(*api.IMPORTERS),
+)
 @click.option(
     "-o",
     "--output",

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from graphlang.cli import arrays
+from graphlang.cli import arrays, completion
 from graphlang.cli.options import pairs, sizes
 
 if TYPE_CHECKING:
@@ -52,6 +52,7 @@ def with_inputs(command: Callable[..., None]) -> Callable[..., None]:
         "bundles",
         multiple=True,
         type=click.Path(path_type=Path),
+        shell_complete=completion.files(".npz", ".safetensors", ".json"),
         help="Inputs from a .npz, .safetensors or .json file.",
     )
     @click.option("--random", is_flag=True, help="Make up the inputs that are not given.")

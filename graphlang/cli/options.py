@@ -8,7 +8,8 @@ from typing import Any
 import click
 
 import graphlang as gl
-from graphlang.api import Origin
+from graphlang.api import IMPORTERS, Origin
+from graphlang.cli import completion
 from graphlang.errors import within_resources
 
 
@@ -50,9 +51,15 @@ def sizes(context: click.Context, option: click.Parameter, texts: tuple[str, ...
 def with_origin(command: Callable[..., None]) -> Callable[..., None]:
     """Gives a command FILE, --entry and --rules as one Origin."""
 
-    @click.argument("file", type=click.Path())
+    @click.argument("file", type=click.Path(), shell_complete=completion.files(".graph", *IMPORTERS))
     @click.option("--entry", metavar="NAME", help="The graph to use, if not main or the only one.")
-    @click.option("--rules", multiple=True, type=click.Path(), help="A file of rewrite rules to apply.")
+    @click.option(
+        "--rules",
+        multiple=True,
+        type=click.Path(),
+        shell_complete=completion.files(".rules", ".graph"),
+        help="A file of rewrite rules to apply.",
+    )
     @functools.wraps(command)
     def reading(file: str, entry: str | None, rules: tuple[str, ...], **options: Any) -> None:
         command(Origin.of_file(file, entry, rules), **options)
@@ -72,6 +79,7 @@ until_option = click.option(
     "--until",
     metavar="PASS",
     callback=_pass_name,
+    shell_complete=completion.names(completion.passes),
     help="Stop after this pass: rules, algebra, expand, lower or simplify.",
 )
 

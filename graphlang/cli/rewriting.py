@@ -3,6 +3,7 @@
 import click
 
 from graphlang.api import Origin
+from graphlang.cli import completion
 from graphlang.cli.options import main, sizes, until_option, with_origin
 from graphlang.errors import GraphError, annotate
 from graphlang.files import read_source
@@ -38,7 +39,14 @@ def rewrite(origin: Origin, until: str | None, trace: bool, verify: bool, dims: 
 
 
 @main.command()
-@click.argument("files", nargs=-1, required=True, type=click.Path(), metavar="FILE...")
+@click.argument(
+    "files",
+    nargs=-1,
+    required=True,
+    type=click.Path(),
+    metavar="FILE...",
+    shell_complete=completion.files(".rules", ".graph"),
+)
 @click.option("--finite", is_flag=True, help="Overlook NaN, infinities and the sign of zero.")
 def verify(files: tuple[str, ...], finite: bool) -> None:
     """Test each rule on many dtypes, shapes and values, and print a counterexample if it changes a result."""

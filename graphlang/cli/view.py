@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from graphlang import api
+from graphlang.cli import completion
 from graphlang.cli.options import ending_in, main, with_origin
 from graphlang.files import replacing
 
@@ -47,6 +48,7 @@ def _without_collection() -> Iterator[None]:
     default="kernels",
     show_default=True,
     callback=_stage,
+    shell_complete=completion.names(completion.stages),
     help="Stop at this stage: source, one of rewrite's passes, or kernels.",
 )
 @_without_collection()
