@@ -209,16 +209,16 @@ class Dim:
         return self.interval[0] >= I64_MIN and self.interval[1] <= I64_MAX
 
     @cached_property
-    def fits_as_remainder(self) -> bool:
-        """Whether it fits although its terms may not, as with `k % n` for any k. Then arithmetic may wrap."""
-        rest, slack = self, 0
+    def without_remainders(self) -> tuple[Dim, list[tuple[Dim, Dim]]]:
+        """The rest, and (factor, remainder) for each large `a % b`. That fits in 64 bits, but its terms may not."""
+        rest, found = self, []
         for atom in reversed(self.atoms):
             if atom.kind == "div" and max(map(abs, atom.dims[0].interval)) > MAX_DIM:
                 top, bottom = atom.dims
-                times, _ = rest.split(atom.dim * bottom)
-                rest += times * (top - atom.dim * bottom)
-                slack += max(map(abs, times.interval)) * max(map(abs, bottom.interval))
-        return slack > 0 and (rest - slack).fits_i64 and (rest + slack).fits_i64
+                factor, remainder = -rest.split(atom.dim * bottom)[0], top - atom.dim * bottom
+                if (simpler := rest - factor * remainder).weight < rest.weight:
+                    rest, found = simpler, [*found, (factor, remainder)]
+        return rest, found
 
     @cached_property
     def sorted_terms(self) -> list[tuple[Monomial, int]]:

@@ -15,9 +15,7 @@ SMALL = 2**60
 
 def sides(difference: Dim) -> tuple[Dim, Dim]:
     """(left, right) with difference == left - right. A term that may be near the 64-bit limits stays unsubtracted."""
-    if difference.fits_as_remainder:
-        return difference, ZERO
-    terms = [Dim({monomial: factor}) for monomial, factor in difference.terms.items()]
+    terms = [Dim({monomial: factor}) for monomial, factor in difference.without_remainders[0].terms.items()]
     large = [term for term in terms if max(map(abs, term.interval)) > SMALL] or terms
     if any(term.constant is None and min(term.terms.values()) > 0 for term in large):
         left = sum((term for term in large if min(term.terms.values()) > 0 and term.constant is None), ZERO)
@@ -82,7 +80,12 @@ class Overflow(Interpreter):
 
     def polynomial(self, value: Dim) -> Expr:
         flag, total = self.join("or", [self.atom(atom) for atom in value.atoms]), const(0)
-        for monomial, factor in () if value.fits_i64 or value.fits_as_remainder else value.sorted_terms:
+        rest, remainders = (ZERO, []) if value.fits_i64 else value.without_remainders
+        for times, remainder in remainders:
+            a, b = self.sizes.polynomial(times), self.sizes.polynomial(remainder)
+            flag |= self.polynomial(times) | overflows("mul", a, b) | overflows("add", total, a * b)
+            total += a * b
+        for monomial, factor in rest.sorted_terms:
             term = const(1)
             for part in [*map(self.sizes.atom, monomial), const(abs(factor))]:
                 flag |= NEVER if 1 in (term.value, part.value) else overflows("mul", term, part)
