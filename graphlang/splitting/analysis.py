@@ -271,7 +271,7 @@ def _accumulates(body: Region, carried: Node, value: Node) -> each.Elementwise |
         old = next(reads, value)
         expected |= {carried: 2, old: 1, new: 1}
     fits = old in new.args and old.dims == new.dims and all(uses[node] == count for node, count in expected.items())
-    return next((op for op in COMBINERS if fits and new.op is op), None)
+    return next((op for op in COMBINERS.values() if fits and new.op is op), None)
 
 
 def _is_neutral(initial: Node, combine: each.Elementwise) -> bool:

@@ -20,7 +20,15 @@ from graphlang_runtime.dtypes import BOOL, I64, DType
 from graphlang_runtime.expr import Expr, const, var, when
 
 MAX_INLINED = 200  # refused values that one element may look through
-COMBINERS = [each.bitwise_or, each.bitwise_and, each.add, each.multiply, each.maximum, each.minimum]
+COMBINERS = {  # for a reduction over the split dim, what joins the blocks' results
+    "sum": each.add,
+    "matmul": each.add,
+    "prod": each.multiply,
+    "max": each.maximum,
+    "min": each.minimum,
+    "any": each.bitwise_or,
+    "all": each.bitwise_and,
+}
 
 
 class _Tensor(NamedTuple):
@@ -35,7 +43,7 @@ class Findings:
 
     outer: Dim | None = None
     varying: dict[Expr, Dim | Cond] = field(default_factory=dict)  # the variables that stand for b or B
-    partials: dict[Expr, Partial] = field(default_factory=dict)
+    partial: Expr | None = None  # the result of that reduction
     inlined: int = 0
 
 
@@ -114,22 +122,14 @@ class Probe:
         for extent in extents:
             if not context.varies(extent):
                 context, position = context.count(extent)
-            elif self.found.outer is None or self.found.partials:
+            elif self.found.outer is None or self.found.partial:
                 raise Refusal(ACROSS)
             else:
                 context, position = context.place(extent, self.found.outer)
-                self.found.partials[total] = Partial(_combiner(combine, identity.dtype))
+                self.found.partial = total
             index.append(position)
         self.steady(item(Probe(context, self.found), tuple(index)))
         return total
-
-
-def _combiner(combine: Callable[[Expr, Expr], Expr], dtype: DType) -> each.Elementwise:
-    x, y = var("x", dtype), var("y", dtype)
-    for op in COMBINERS:
-        if combine(x, y) is op.kernel(x, y) or (op is each.add and combine is Expr.__add__):
-            return op
-    raise Refusal("the blocks' results of this reduction cannot be combined")
 
 
 def probe(context: Context, node: Node, rows: Rows | None, outer: Dim | None = None) -> Rows | Partial | Shared:
@@ -140,6 +140,8 @@ def probe(context: Context, node: Node, rows: Rows | None, outer: Dim | None = N
         index.append(position)
     site = Probe(context, Findings(outer))
     value = site.steady(site.element(node, index))
-    if site.found.partials and value not in site.found.partials:
+    if site.found.partial is None:
+        return rows or Shared.SAME
+    if value is not site.found.partial or node.op.name not in COMBINERS:
         raise Refusal(UNFINISHED)
-    return rows or site.found.partials.get(value, Shared.SAME)
+    return Partial(COMBINERS[node.op.name])

@@ -35,10 +35,12 @@ class Parcel:
         if not isinstance(self.content, bytes):
             return self.content
         with _loading:
-            function = _loaded[self.token] = _loaded.pop(self.token, None) or pickle.loads(self.content)
+            if self.token not in _loaded:
+                _loaded[self.token] = pickle.loads(self.content)
+            _loaded.move_to_end(self.token)
             if len(_loaded) > MAX_LOADED:
                 _loaded.popitem(last=False)
-        return function
+            return _loaded[self.token]
 
 
 class MappedFile:

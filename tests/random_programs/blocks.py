@@ -47,7 +47,7 @@ def compare_in_blocks(program):
         for name in (name for name in DIMS if graph and name in graph.symbols):
             if (stages := _outcome(cut, graph, name)) is None:
                 continue
-            axes = [x.shape.index(name) if name in x.shape else None for x in program.inputs]
+            axes = [next((k for k, size in enumerate(x.dims) if str(size) == name), None) for x in graph.inputs]
             for run in range(RUNS):
                 sizes, rng = program.sizes(run), random.Random(run)
                 if sizes[name] < 2 or extent(DIMS, sizes) > MAX_SIZE:
