@@ -1,6 +1,8 @@
-"""The examples in the manual work, and the ops that it lists exist."""
+"""The examples in the manual work, and its list of ops is current."""
 
 import re
+import runpy
+import shlex
 from pathlib import Path
 
 import pytest
@@ -9,7 +11,6 @@ from click.testing import CliRunner
 import graphlang as gl
 from graphlang.cli import main
 from graphlang.examples import random_inputs
-from graphlang.frontend.module import OPS
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -34,18 +35,34 @@ def test_python_example(script, monkeypatch):
     exec(script, {})
 
 
-def test_the_tutorial_on_rules(tmp_path, monkeypatch):
-    """Each command runs, and its output starts as shown."""
-    text = (ROOT / "docs/rules.md").read_text()
-    monkeypatch.chdir(tmp_path)
+def follow(page):
+    """Saves the files that a page shows, and runs its commands. Each one's output must start as shown."""
+    text = (ROOT / "docs" / page).read_text()
     for name, content in re.findall(r"as `([\w.]+)`:\n\n```\w+\n(.*?)```", text, re.DOTALL):
         Path(name).write_text(content)
-    commands = re.findall(r"^\$ graphlang (.*)\n((?:[^$`\n].*\n)*)", text, re.MULTILINE)
-    assert len(commands) == 4
+    commands = re.findall(r"^\$ graphlang (.*)\n((?:(?![$`]).*\n)*)", text, re.MULTILINE)
     for command, shown in commands:
-        result = CliRunner().invoke(main, command.split())
-        assert result.stdout.startswith(shown) and result.exit_code == ("FAILED" in shown)
+        result = CliRunner().invoke(main, shlex.split(command))
+        is_error = shown.startswith("error:")
+        assert (result.stderr if is_error else result.stdout).startswith(shown.rstrip("\n"))
+        assert result.exit_code == (is_error or "FAILED" in shown)
+    return len(commands)
+
+
+def test_the_tutorial(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert follow("tutorial.md") == 6
+
+
+def test_the_tutorial_on_rules(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert follow("rules.md") == 4
     assert "look_up_first" in Path("lookup.html").read_text()
+
+
+def test_the_refusal_to_split(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert follow("dask.md") == 1
 
 
 @pytest.mark.parametrize("source", blocks("rules"))
@@ -53,9 +70,6 @@ def test_rules_example(source):
     assert gl.parse(source + "graph main(x: f32) { return x }").rules
 
 
-def test_listed_ops_exist():
-    rows = [line.split("|") for line in (ROOT / "docs/ops.md").read_text().splitlines() if line.startswith("|")]
-    names = {
-        name for _, first, second, _ in rows for name in re.findall(r"`(\w+)[`(]", first if "`" in first else second)
-    }
-    assert len(names) > 100 and names <= OPS.keys()
+def test_the_list_of_ops_is_current():
+    page = runpy.run_path(str(ROOT / "docs/make_ops.py"))["page"]()
+    assert (ROOT / "docs/ops.md").read_text() == page, "run python docs/make_ops.py"
