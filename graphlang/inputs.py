@@ -30,7 +30,8 @@ class Input(NamedTuple):
 
     def convert(self, value: Any, device: Device) -> Array:
         """An array, on the host or on the device, that can be given the right dtype without loss."""
-        if type(value) is np.ndarray and value.dtype is self.dtype.numpy and value.ndim == self.rank and value.size:
+        is_exact = type(value) is np.ndarray and value.dtype is self.dtype.numpy and value.ndim == self.rank
+        if is_exact and 0 < value.size <= MAX_DIM:
             return value
         written = isinstance(value, list | tuple | int | float | complex) and not isinstance(value, np.generic)
         if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):

@@ -25,6 +25,8 @@ def _reading(what: str) -> Iterator[None]:
         reason = (
             "it holds pickled objects, which are refused"
             if "allow_pickle" in str(error) or "Python objects" in str(error)
+            else "the file is cut short"
+            if "mmap length" in str(error)
             else getattr(error, "strerror", None) or error
         )
         raise InputError(f"cannot read {what}: {reason}") from None

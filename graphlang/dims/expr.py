@@ -211,7 +211,7 @@ class Dim:
     @cached_property
     def without_remainders(self) -> tuple[Dim, list[tuple[Dim, Dim]]]:
         """The rest, and (factor, remainder) for each large `a % b`. That fits in 64 bits, but its terms may not."""
-        rest, found = self, []
+        rest, found = self, list[tuple[Dim, Dim]]()
         for atom in reversed(self.atoms):
             if atom.kind == "div" and max(map(abs, atom.dims[0].interval)) > MAX_DIM:
                 top, bottom = atom.dims
