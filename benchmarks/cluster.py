@@ -43,8 +43,8 @@ def overhead(block_times):
     """Against the same blocks in a plain loop on every core. In both, the data is in memory and stays there."""
     function, rng = gl.compile(gl.parse(NETWORK)), np.random.default_rng(0)
     w = rng.standard_normal((LAYERS, WIDTH, WIDTH), "f4") / 16
-    trial = rng.standard_normal((4096, WIDTH), "f4")
-    row_time = CORES * min(seconds(lambda: function(trial, w)) for _ in range(5)) / len(trial)
+    trial = rng.standard_normal((8192, WIDTH), "f4")
+    row_time = CORES * min(seconds(lambda: function(trial, w)) for _ in range(40)) / len(trial)
     print("| Block on one core | Blocks | One process | Cluster | Overhead |\n|---|---|---|---|---|")
     with cluster(CORES) as workers, Client(workers) as client:
         for block_time in block_times:
@@ -97,6 +97,6 @@ def memory():
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", choices=["overhead", "memory"])
-    parser.add_argument("--block-ms", type=float, nargs="+", default=[25, 100, 300])
+    parser.add_argument("--block-ms", type=float, nargs="+", default=[50, 150, 400])
     options = parser.parse_args()
     overhead([ms / 1e3 for ms in options.block_ms]) if options.case == "overhead" else memory()

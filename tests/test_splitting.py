@@ -46,6 +46,7 @@ def assert_same(lazy, want):
         "return w[ids.T] + zeros((T, B, D), f32), sort(x), top_k(x, 2)[1], cumsum(x, 1), searchsorted(arange(V), ids)",
         "return sum(x), max(x, (0, 1)), min(ids), any(x > 2), all(x > -9, 0), prod(ids % 2 + 1), x * 2, w + 1",
         "return sqrt(sum(x * x, 0)) + w[0] / D, sum(f16(x)) + 1, sum(x * 1j), max(x, initial=9), zeros(B)",
+        "return softmax(band_part(x @ x.transpose(0, 2, 1), n, 0, fill=-inf)) @ x",
         "return segment_sum(x, ids, V), sum(one_hot(ids, V), (0, 1))",
         "x[:, 0] = 1; x[arange(B), ids[:, 1]] += 2; return x, band_part(x, 1, 0), pad(ids, [(0, 0), (1, 2)], 'edge')",
         "h = x[:, :1]; for t in range(n) { h = concat([h, tanh(h[:, -1:] + x[:, t:t + 1])], 1) }; return h",

@@ -48,7 +48,7 @@ class Split(NamedTuple):
 
     def compute(self, lazy: Sequence[Any]) -> list[Any]:
         if self.scheduler is None:
-            with ProgressBar(out=sys.stderr, dt=0.1 if sys.stderr.isatty() else 0.5):
+            with ProgressBar(out=sys.stderr):
                 return list(dask.compute(*lazy, scheduler="threads", num_workers=LOCAL_THREADS))
         import distributed
 

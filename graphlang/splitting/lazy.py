@@ -104,7 +104,9 @@ class Splitter:
         if name not in dims or any(name == node.name for node in self.graph.inputs):
             raise InputError(f"no input has an axis of the dim '{name}'{suggest(name, dims)}")
         stages = cut(self.graph, name, self.sizes)
-        return _Plan(stages, self._compile(stages.block), self._compile(stages.finish) if stages.finish else None)
+        if stages.finish is None:  # every output has rows, so a block is an ordinary call
+            return _Plan(stages, self._unsplit, None)
+        return _Plan(stages, self._compile(stages.block), self._compile(stages.finish))
 
     def axes(self, name: str) -> list[int | None]:
         """For each input, the axis of this dim."""

@@ -1,6 +1,7 @@
 """Cuts a graph in two: what runs on each block, and what runs once on the blocks' combined results."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from graphlang.ir.node import PARAMETER, Node, Region, leaves
 from graphlang.ir.prune import prune
 from graphlang.rewriting.driver import Rewriter
 from graphlang.rewriting.passes import run_passes
+from graphlang.rewriting.simplify import expand
 from graphlang.splitting.analysis import analyse
 from graphlang.splitting.kinds import Kind, Partial, Refusal, Rows, Shared
 
@@ -32,13 +34,26 @@ def cut(graph: Graph, name: str, sizes: Mapping[str, int] | None = None) -> Stag
     """Raises a CompileError at the line that prevents splitting the dim `name`. `sizes` fixes other dims."""
     split = Symbol(name, low=1)  # empty blocks are left out
     known = {graph.symbols[other]: dim(value) for other, value in (sizes or {}).items()}
-    low = run_passes(graph, sizes=known | {graph.symbols[name]: split.dim})
+    known[graph.symbols[name]] = split.dim
+
+    def attempt(start: Graph) -> Stages:
+        low = run_passes(start, sizes=known)
+        return _cut(replace(low, origin=(*low.origin, name, sorted((sizes or {}).items()))), split)
+
     try:
         if name in (sizes or {}):
             raise Refusal("its size was fixed when the graph was compiled")
-        return _cut(replace(low, origin=(*low.origin, name, sorted((sizes or {}).items()))), split)
+        with suppress(Refusal):
+            return attempt(graph)
+        return attempt(_as_written(graph))
     except Refusal as refusal:
         raise CompileError(f"cannot split {name}: {refusal.message}", refusal.span) from None
+
+
+def _as_written(graph: Graph) -> Graph:
+    """Expanded, so that no built-in rule on library ops applies. One may pick its method from all the rows."""
+    expanded = Rewriter("expand", [expand], None, {}).graph(run_passes(graph, "rules"))
+    return replace(expanded, rules=graph.rules)
 
 
 def _cut(graph: Graph, split: Symbol) -> Stages:
