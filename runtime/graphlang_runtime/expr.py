@@ -227,9 +227,9 @@ def load(dtype: DType, address: Expr, index: Expr | int = 0) -> Expr:
     return Expr.of("load", dtype, address, integer(index))
 
 
-def prefetching(value: Expr, address: Expr) -> Expr:
-    """`value`. Computing it hints that the address, which need not be valid, will be read before long."""
-    return Expr.of("prefetch", value.dtype, value, address)
+def prefetching(value: Expr, address: Expr, wanted: Expr | None = None) -> Expr:
+    """`value`. Unless it is not `wanted`, computing it hints that the address, valid or not, will be read soon."""
+    return Expr.of("prefetch", value.dtype, value, address, wanted or const(True, BOOL))
 
 
 def reduction(counter: Expr, count: Expr, item: Expr, identity: Expr, combine: Callable[[Expr, Expr], Expr]) -> Expr:

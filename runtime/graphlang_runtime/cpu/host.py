@@ -133,7 +133,7 @@ class Lowering(Entry):
         kernel = find_scatter(statement, self.mentions) if isinstance(statement, p.While) else None
         if kernel is None or not Scatter.suits(kernel):
             return super().statement(statement)
-        self.run(Scatter(_expanded(kernel), self.code.run("graphlang_thread_count")))
+        self.run(Scatter(_expanded(kernel), self.code.run("graphlang_thread_count"), self.is_large(kernel)))
 
     def other(self, statement: p.Statement) -> None:
         match statement:
@@ -173,10 +173,10 @@ class Lowering(Entry):
         if (streams := schedule.streams(kernel)).value is None:
             kernel = replace(kernel, streams=code.let("streams", streams))
         if row_reductions(kernel):
-            store = replace(written.store, value=with_prefetches(written))
+            store = replace(written.store, value=with_prefetches(written, self.is_large(kernel)))
             return self.run(Rows(replace(kernel, store=store)))
         shared = schedule.splittable(kernel)
-        kernel = replace(kernel, store=replace(kernel.store, value=with_prefetches(kernel)))
+        kernel = replace(kernel, store=replace(kernel.store, value=with_prefetches(kernel, self.is_large(kernel))))
 
         def write(code: p.Code, box: Expr) -> None:
             starts = [
@@ -190,6 +190,10 @@ class Lowering(Entry):
 
         fixed = [extent if extent.op == "const" else const(-1) for extent in kernel.extents]
         self.share(write, [symbol("nest"), kernel.streams or const(0), *fixed], kernel, kernel.extents, shared, work)
+
+    def is_large(self, kernel: p.Kernel) -> Expr:
+        """Whether what it reads may well be outside the cache."""
+        return self.code.let("is_large", loops.work(kernel) >= PARALLEL_FROM)
 
     def multiply(self, kernel: p.Kernel, product: Product) -> None:
         packed, inputs, rows = None, self.program.inputs, var("rows")

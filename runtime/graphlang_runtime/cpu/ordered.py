@@ -42,8 +42,9 @@ class RunningSum(Tasks):
 class Scatter(Tasks):
     """The kernel's first loop is over the trips. A task owns a part of the target, and makes the trips to there."""
 
-    def __init__(self, kernel: Kernel, parts: Expr) -> None:
+    def __init__(self, kernel: Kernel, parts: Expr, is_large: Expr) -> None:
         super().__init__(kernel, {})
+        self.is_large = is_large
         self.parts = parts if kernel.counters[1:] else const(1)  # single elements cost less to write than to sift
         self.corner = substitute([kernel.store.index], dict.fromkeys(kernel.counters[1:], const(0)))[0]
 
@@ -63,7 +64,7 @@ class Scatter(Tasks):
     @property
     def settings(self) -> list[Expr]:
         assert self.kernel.store.length
-        return [*self.kernel.extents, self.parts, self.kernel.store.length]
+        return [*self.kernel.extents, self.parts, self.is_large, self.kernel.store.length]
 
     def number(self) -> Expr:
         return self.parts
@@ -89,6 +90,6 @@ class Scatter(Tasks):
                 code.set(trip, read(chosen, k))
                 later = {trip: code.let("later", read(chosen, (k + TRIPS_AHEAD).min(found - 1)))}
                 target = load(kernel.store.value.dtype, kernel.store.address, kernel.store.index)
-                address = prefetching(kernel.store.address, corner(target, later))
-                store = replace(kernel.store, address=address, value=with_prefetches(kernel, later))
+                address = prefetching(kernel.store.address, corner(target, later), self.is_large)
+                store = replace(kernel.store, address=address, value=with_prefetches(kernel, self.is_large, later))
                 code.add(Kernel(tuple(window), tuple(extents), store))

@@ -10,7 +10,7 @@ SHORT_ROWS_AHEAD = 64
 STRIPS_AHEAD = 8
 
 
-def with_prefetches(kernel: Kernel, later: dict[Expr, Expr] | None = None) -> Expr:
+def with_prefetches(kernel: Kernel, wanted: Expr, later: dict[Expr, Expr] | None = None) -> Expr:
     """The kernel's value. `later` gives a counter's value some trips on, where that is not simply a greater one."""
     value, extents = kernel.store.value, dict(zip(kernel.counters, kernel.extents))
     reductions = [e for e in walk([value]) if e.op == "reduce"]
@@ -21,7 +21,7 @@ def with_prefetches(kernel: Kernel, later: dict[Expr, Expr] | None = None) -> Ex
         if e.op == "load" and e.args[0] not in served:
             served.add(e.args[0])
             if place := _ahead(e.args[1], extents, [total.attr[0] for total in reductions], later):
-                changed[e] = load(e.dtype, prefetching(e.args[0], corner(e, place)), e.args[1])
+                changed[e] = load(e.dtype, prefetching(e.args[0], corner(e, place), wanted), e.args[1])
     return substitute([value], changed)[0]
 
 

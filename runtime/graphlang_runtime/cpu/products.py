@@ -24,6 +24,7 @@ MOST_ROWS = 504  # of a task, over which the cost of laying out its panel is spr
 PACKED_ROWS = 132  # where that costs nothing, so that the left factor stays in the cache too
 FEW_ROWS = 12  # are better served by reading the right factor where it is
 THIN = 3  # rows or columns, up to which each element is better made as one long dot product
+ROWS_AHEAD = 12  # of a right factor that is read where it is
 GROUP = 36  # rows whose sums fit the first-level cache
 ENOUGH_TASKS = 16
 FLOPS_PER_OPERATION = 8
@@ -72,58 +73,63 @@ class Multiplication(Tasks):
         (total, left, right, row, column), tiles = self.product, self.tiles
         k, depth, size = self.product.counter, self.product.depth.max(0), total.dtype.size
         sums = code.let("sums", self.scratch(MOST_ROWS * tiles.panel * size))
-        with self.each(code, first, last) as ranges, code.count("block", ceiling(depth, DEPTH).max(1)) as block:
-            (top, bottom), (start, stop) = ranges[row], ranges[column]
-            done = code.let("done", block * DEPTH)
-            length = code.let("length", (depth - done).min(DEPTH))
-            thin = const(False, BOOL)
+        with self.each(code, first, last) as ranges:
+            (top, bottom), (start, stop), thin = ranges[row], ranges[column], const(False, BOOL)
             if is_strided(right, k, column) and not self.packed:
-                thin = (
-                    step_along(left, k).eq(1) & step_along(right, k).eq(1) & ((bottom - top).min(stop - start) <= THIN)
-                )
-            with code.when(~thin):
-                panel = self.panel(code, start, stop - start, done, length, bottom - top)
-            ahead = panel[0] + (length * (tiles.panel * size) if self.packed else 0)  # the next task's panel
-            with code.count("group", ceiling(bottom - top, GROUP)) as group:
-                low = code.let("low", top + group * GROUP)
-                high = code.let("high", (low + GROUP).min(bottom))
-                own = code.let("own", sums + select(depth > DEPTH, low - top, 0) * (tiles.panel * size))
-                factor = corner(left, {row: low, k: done}), step_along(left, row)
-                rest = own, high - low, stop - start, length, done
+                along = step_along(left, k).eq(1) & step_along(right, k).eq(1)
+                thin = along & ((bottom - top).min(stop - start) <= THIN)
+            step = code.let("step", select(thin, depth.max(1), DEPTH))
+            with code.count("block", select(thin, 1, ceiling(depth, DEPTH).max(1))) as block:
+                done = code.let("done", block * DEPTH)
+                length = code.let("length", (depth - done).min(step))
                 with code.when(~thin):
-                    code.run(f"graphlang_multiply_{total.dtype}", *factor, step_along(left, k), *panel, ahead, *rest)
-                if thin.value != 0:
-                    with code.otherwise():
-                        other = corner(right, {k: done, column: start}), step_along(right, column)
-                        code.run(f"graphlang_dot_{total.dtype}", *factor, *other, *rest)
-                with code.when(done + DEPTH >= depth):
-                    known = {total: load(total.dtype, own, (row - low) * tiles.panel + (column - start))}
-                    store = replace(self.kernel.store, value=substitute([self.kernel.store.value], known)[0])
-                    code.add(Kernel((row, column), (high, stop), store, starts=(low, start)))
+                    panel = self.panel(code, start, stop - start, done, length, bottom - top)
+                with code.count("group", ceiling(bottom - top, GROUP)) as group:
+                    low = code.let("low", top + group * GROUP)
+                    high = code.let("high", (low + GROUP).min(bottom))
+                    own = code.let("own", sums + select(depth > step, low - top, 0) * (tiles.panel * size))
+                    factor = corner(left, {row: low, k: done}), step_along(left, row)
+                    sizes = high - low, stop - start, length
+                    if thin.value != 0:
+                        with code.when(thin):
+                            other = corner(right, {k: done, column: start}), step_along(right, column)
+                            code.run(f"graphlang_dot_{total.dtype}", *factor, *other, own, *sizes)
+                    with code.when(~thin):
+                        code.run(
+                            f"graphlang_multiply_{total.dtype}", *factor, step_along(left, k), *panel, own, *sizes, done
+                        )
+                    with code.when(done + step >= depth):
+                        known = {total: load(total.dtype, own, (row - low) * tiles.panel + (column - start))}
+                        store = replace(self.kernel.store, value=substitute([self.kernel.store.value], known)[0])
+                        code.add(Kernel((row, column), (high, stop), store, starts=(low, start)))
 
-    def panel(self, code: Code, start: Expr, width: Expr, done: Expr, length: Expr, rows: Expr) -> tuple[Expr, Expr]:
-        """The address of `length` rows of the right factor, from row `done` and column `start`, and their stride."""
+    def panel(self, code: Code, start: Expr, width: Expr, done: Expr, length: Expr, rows: Expr) -> tuple[Expr, ...]:
+        """The address of `length` rows of the right factor from row `done` and column `start`, and their stride.
+
+        Then the address of what to fetch meanwhile.
+        """
         right, k, column, tiles = self.product.right, self.product.counter, self.product.column, self.tiles
         dtype, size = right.dtype, right.dtype.size
         if self.packed:
-            return self.packed + (start * self.product.depth + done * tiles.panel) * size, const(tiles.panel)
+            address = self.packed + (start * self.product.depth + done * tiles.panel) * size
+            return address, const(tiles.panel), address + length * (tiles.panel * size)
         address, stride = code.let("panel", self.scratch(DEPTH * tiles.panel * size)), code.let("stride", tiles.panel)
         place, padded = (k - done) * tiles.panel + (column - start), start + ((width + tiles.lanes - 1) & -tiles.lanes)
         value = when(column < start + width, right, const(0, dtype))
         copy = Kernel((k, column), (done + length, padded), Store(address, place, value), starts=(done, start))
         if not is_strided(right, k, column):
             code.add(copy)
-            return address, stride
+            return address, stride, address
         first = corner(right, {k: done, column: start})
         down, across = step_along(right, k), step_along(right, column)
         if down.value == 1 and across.value != 1:
             transposing(code, first, across, size, address, stride, length, width)
             code.add(replace(copy, store=Store(address, place, const(0, dtype)), starts=(done, start + width)))
-            return address, stride
+            return address, stride, address
         is_whole = across.eq(1) & padded.eq(start + width)
         with code.when(~(is_whole & ((rows <= FEW_ROWS) | (down <= tiles.panel)))):
             code.add(copy)
         with code.otherwise():
             code.set(address, first)
             code.set(stride, down)
-        return address, stride
+        return address, stride, address + stride * (ROWS_AHEAD * size)

@@ -63,7 +63,8 @@ def choose_lanes(roots: Sequence[Expr], counter: Expr, extent: Expr, vector_bits
     used = min(width, extent.value or width)
     if operations + per_lane * width >= max(operations, 1) * used:
         return None
-    unroll = (reducing or bool(inner)) and operations <= UNROLLED_BODY and not scattered
+    prefetches = any(e.op == "prefetch" for e in varying)
+    unroll = (reducing or bool(inner) or prefetches) and operations <= UNROLLED_BODY and not scattered
     return Lanes(width * (REDUCTION_REGISTERS if unroll else 1), width)
 
 

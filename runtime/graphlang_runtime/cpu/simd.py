@@ -228,13 +228,10 @@ class SimdEmitter(Emitter):
 
     def apply(self, e: Expr, args: list[Value]) -> Value:
         builder = self.builder
+        if e.op == "prefetch":
+            return self.prefetch(*args)
         if all(map(is_scalar, args)):
             return super().apply(e, args)
-        if e.op == "prefetch":
-            reach = args[1].stride * self.width if isinstance(args[1], Ramp) else 0
-            for offset in range(0, reach, CACHE_LINE if reach > 0 else -CACHE_LINE):
-                builder.operation(e, [args[0], builder.add(args[1].first, word(offset))])
-            return args[0]
         if e.op == "load":
             return builder.from_memory(self.read(args[0], args[1], e.dtype), e.dtype)
         if e.dtype is I64 and e.op in ("add", "sub", "mul") and all(isinstance(a, Ramp) or is_scalar(a) for a in args):
@@ -253,6 +250,14 @@ class SimdEmitter(Emitter):
             one = super().apply(e, [builder.extract_element(vector, lane) for vector in vectors])
             result = builder.insert_element(result, one, lane)
         return result
+
+    def prefetch(self, value: Value, address: Value, wanted: Value) -> Value:
+        first, reach = (address.first, address.stride * self.width) if isinstance(address, Ramp) else (address, 1)
+        if is_scalar(first) and reach > 0:
+            with self.builder.if_then(wanted):
+                for offset in sorted({*range(0, reach, CACHE_LINE), reach - 1}):  # it may straddle one more line
+                    self.builder.prefetch(self.builder.add(first, word(offset)))
+        return value
 
     def all_lanes(self) -> Value:
         return filled(ir.VectorType(BIT, self.width), 1) if self.mask is None else self.mask

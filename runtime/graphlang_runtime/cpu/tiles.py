@@ -34,7 +34,7 @@ class Tiles(NamedTuple):
 def multiply(dtype: DType) -> Function:
     """Sets `c`, which has rows of a panel's width, to `a @ b`, or adds that. `b` has whole vectors for `columns`.
 
-    Meanwhile the memory from `ahead` on is fetched into the cache.
+    Meanwhile a panel like `b` at `ahead` is fetched: a line of each row by a tall tile, and all of it by a short one.
     """
     names = ["a", "a_row", "a_step", "b", "b_step", "ahead", "c", "rows", "columns", "depth", "adds"]
     parameters, code, tiles = list(map(var, names)), Code(), Tiles(dtype)
@@ -46,13 +46,14 @@ def multiply(dtype: DType) -> Function:
             for height in ROWS:
                 # Two fours are faster than a six and a two.
                 with code.repeat((left >= height) & (left.ne(8) | const(height).ne(6))):
-                    right = load(dtype, prefetching(b, ahead + k * CACHE_LINE), k * b_step + j)
+                    wanted = ahead + (k * b_step + (j if height <= 2 else 0)) * dtype.size
+                    right = load(dtype, prefetching(b, wanted), k * b_step + j)
                     item = load(dtype, top + i * a_row * dtype.size, k * a_step) * right
                     total, place = reduction(k, depth, item, const(0, dtype), Expr.__add__), i * tiles.panel + j
                     store = Store(out, place, select(adds.ne(0), total + load(dtype, out, place), total))
                     code.add(Kernel((i, j), (const(height), const(width)), store, in_registers=True))
                     code.set(left, left - height)
-                    code.set(ahead, ahead + depth * CACHE_LINE)
+                    code.set(ahead, ahead + CACHE_LINE)
                     code.set(top, top + a_row * (height * dtype.size))
                     code.set(out, out + height * tiles.panel * dtype.size)
             code.set(columns, columns - width)
@@ -63,12 +64,12 @@ def multiply(dtype: DType) -> Function:
 
 def dot(dtype: DType) -> Function:
     """As `multiply`, where both factors are contiguous along the sum and one is too thin to fill a tile."""
-    parameters = list(map(var, ["a", "a_row", "b", "b_column", "c", "rows", "columns", "depth", "adds"]))
-    a, a_row, b, b_column, c, rows, columns, depth, adds = parameters
+    parameters = list(map(var, ["a", "a_row", "b", "b_column", "c", "rows", "columns", "depth"]))
+    a, a_row, b, b_column, c, rows, columns, depth = parameters
     i, j, k = var("i"), var("j"), var("k")
     item = load(dtype, a, i * a_row + k) * load(dtype, b, j * b_column + k)
     total, place = reduction(k, depth, item, const(0, dtype), Expr.__add__), i * Tiles(dtype).panel + j
-    store = Store(c, place, select(adds.ne(0), total + load(dtype, c, place), total))
+    store = Store(c, place, total)
     return Function(f"graphlang_dot_{dtype}", parameters, Block([Kernel((j, i), (columns, rows), store)]))
 
 

@@ -84,6 +84,11 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
     def element_pointer(self, address: Value, index: Value, dtype: DType) -> Value:
         return self.gep(self.inttoptr(address, self.memory), [index], source_etype=memory_type(dtype))
 
+    def prefetch(self, address: Value) -> None:
+        to_read, second_level, as_data = (ir.Constant(INT, option) for option in (0, 2, 1))
+        hint = [self.inttoptr(address, POINTER), to_read, second_level, as_data]
+        self.intrinsic("prefetch", [POINTER], ir.VoidType(), hint)
+
     def operation(self, e: Expr, args: list[Value]) -> Value:
         source, first = e.args[0].dtype, args[0]
         result = shaped_like(first, scalar_type(e.dtype))
@@ -103,11 +108,6 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
             case "overflows":
                 both = ir.LiteralStructType([first.type, result])
                 return self.extract_value(self.intrinsic(f"s{e.attr}.with.overflow", [first.type], both, args), 1)
-            case "prefetch":
-                to_read, second_level, as_data = (ir.Constant(INT, option) for option in (0, 2, 1))
-                hint = [self.inttoptr(args[1], POINTER), to_read, second_level, as_data]
-                self.intrinsic("prefetch", [POINTER], ir.VoidType(), hint)
-                return first
             case "bitcast":
                 return self.bitcast(first, result)
             case "cast":
