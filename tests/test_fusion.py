@@ -164,3 +164,16 @@ def test_a_large_input_is_read_where_it_is(view, monkeypatch):
     run, x = gl.compile(graph), view(np.random.default_rng(0).integers(1, 9, (40, 70)).astype("f4"))
     assert_same(run(x, x.copy()), gl.evaluate(graph, x, x))
     assert run._converter.with_strides.cache_info().currsize == 1
+
+
+@pytest.mark.parametrize("use", ["sum(y * w, 1)", "max(y, 1)", "y + w", "softmax(y)", "any(y > 8, 1)", "sum(y)"])
+def test_a_loop_over_merged_axes_is_split_again(use):
+    source = main(
+        "x: f32[N, G, S], s: f32[N, G], w: f32[G * S]", f"y = (x * s[..., None]).reshape(N, G * S); return {use}"
+    )
+    source = source.replace("]) {", "]) where G * S > 0 {")
+    assert count(source, p.Kernel) <= 1
+    engines, random = Engines(source), np.random.default_rng(0)
+    for n, g, s in [(0, 1, 1), (3, 5, 7), (2, 300, 32), (2, 2, 4200)]:
+        inputs = [random.integers(-3, 4, shape).astype("f4") for shape in ((n, g, s), (n, g), g * s)]
+        engines.check(*inputs, want=gl.evaluate(engines.graph, *inputs), rtol=1e-5)

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from graphlang.dims import ZERO, Cond, Dim, product
 from graphlang.errors import Failure, verbatim
-from graphlang.fuse.sites import Index, Nest, Site, StoreFirst
+from graphlang.fuse.sites import Index, Nest, Site, SplitFirst, StoreFirst
 from graphlang.fuse.tensors import Scope, Tensor
 from graphlang.ir.node import OUT_OF_MEMORY, Node
 from graphlang.ops.movement import copy, flatten, reshape, transpose
@@ -46,16 +46,24 @@ class Buffers:
         return len(self.failures) - 1
 
     def fused(
-        self, scope: Scope, build: Callable[[Site], T], result: Tensor | None = None, on_trial: bool = False
+        self,
+        scope: Scope,
+        build: Callable[[Site], T],
+        result: Tensor | None = None,
+        on_trial: bool = False,
+        may_split: bool = False,
     ) -> T:
         """Runs `build`, storing first whatever is better not fused into it."""
+        splits: dict[Dim, Dim] = {}
         while True:
             nest = Nest(scope, result)
-            nest.on_trial = on_trial
+            nest.on_trial, nest.splits = on_trial, splits if may_split else None
             try:
                 built = build(nest.root)
                 self.last_fused = [tensor.node for tensor in nest.copies]
                 return built
+            except SplitFirst as split:
+                splits[split.extent] = split.inner
             except StoreFirst as request:
                 if request.tensor is result:
                     raise
@@ -132,7 +140,7 @@ class Buffers:
                 raise root.nest.store_product(root.nest.product)
             return kernel
 
-        return self.fused(scope, build, tensor, on_trial)
+        return self.fused(scope, build, tensor, on_trial, may_split=sums_along is None)
 
     def tabulate(self, kernel: p.Kernel, scope: Scope) -> Expr:
         """The kernel's value, reading from tables the indices that it would work out anew for every row."""
@@ -235,7 +243,9 @@ class Buffers:
 
     def single(self, tensor: Tensor) -> Expr:
         """The one element of a tensor, as a variable or a constant."""
-        value = self.fused(self.scope, lambda site: site.read(tensor, [ZERO] * len(tensor.dims)), tensor)
+        value = self.fused(
+            self.scope, lambda site: site.read(tensor, [ZERO] * len(tensor.dims)), tensor, may_split=True
+        )
         return self.let_fused(tensor.node.name or "scalar", value, tensor.node)
 
     def let_fused(self, name: str, value: Expr, node: Node) -> Expr:

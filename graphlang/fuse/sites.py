@@ -33,6 +33,13 @@ class StoreFirst(Exception):
         self.tensor, self.product = tensor, product
 
 
+class SplitFirst(Exception):
+    """Asks for the loops over `extent` to be two, the inner one over `inner`, which then needs no division."""
+
+    def __init__(self, extent: Dim, inner: Dim) -> None:
+        self.extent, self.inner = extent, inner
+
+
 class Nest:
     """What the sites of one kernel share."""
 
@@ -44,6 +51,8 @@ class Nest:
         self.copies: Counter[Tensor] = Counter()
         self.on_trial = False  # the result is a map, and is built only to see whether its body fuses
         self.reading: set[Expr] | None = None  # what the index of the element being built depends on
+        self.splits: dict[Dim, Dim] | None = None  # the inner part of each extent that is split, if any may be
+        self.extents: dict[Expr, Dim] = {}  # of each counter
         self.path: list[Tensor] = []  # the lazy tensors being read, each by the one before it
         self.product: list[Tensor] = []  # the path to the kernel's matrix product
         self.root = Site(self, None, TRUE)
@@ -142,8 +151,14 @@ class Site:
             if extent == 1:
                 index.append(ZERO)
                 continue
+            if inner := (self.nest.splits or {}).get(extent):
+                site, (high, low), more = site.loops([extent.split(inner)[0], inner], kind)
+                index.append(high * inner + low)
+                loops += more
+                continue
             symbol = Symbol("r" if kind == "reduce" else "ijklmn"[len(loops) % 6], 0, MAX_DIM)
             self.nest.symbols[symbol] = var(symbol.name)
+            self.nest.extents[self.nest.symbols[symbol]] = extent
             site = Site(self.nest, site, (symbol.dim < extent) & (extent >= 1), kind, self.nest.symbols[symbol])
             index.append(symbol.dim)
             loops.append((symbol, extent))
@@ -187,7 +202,9 @@ class Site:
             assert tensor.element
             site.elements[tensor, index] = element = tensor.element(site, index)
             self.nest.path.pop()
-            if self.divides_for_each(tensor, element) or self.strides_again(tensor, element, uses):
+            if self.divides_for_each(tensor, element):
+                raise self.split_for(tensor) or StoreFirst(tensor)
+            if self.strides_again(tensor, element, uses):
                 raise StoreFirst(tensor)
         return self.elements[tensor, index]
 
@@ -215,6 +232,23 @@ class Site:
             return False
         divisions = (e for e in walk([element]) if e.op == "div" and e.dtype is I64 and e.args[1].op != "const")
         return tensor.inputs[0].axes > tensor.axes and any(self.counter in e.free for e in divisions)
+
+    def split_for(self, merged: Tensor) -> SplitFirst | None:
+        """If this loop runs over the last axis of a reshape that merges several."""
+        nest, inner = self.nest, next(size for size in reversed(merged.inputs[0].dims) if size != 1)
+        assert self.counter
+        extent = nest.extents[self.counter]
+        in_product = nest.product or any(tensor.node.op is matmul for tensor in nest.path)
+        if (
+            nest.splits is None
+            or in_product
+            or extent in nest.splits
+            or extent != merged.dims[-1]
+            or len(extent.terms) > 1
+        ):
+            return None
+        outer, rest = extent.split(inner)
+        return SplitFirst(extent, inner) if rest == 0 and outer != 1 and inner.interval[0] >= 0 else None
 
     def strides_again(self, tensor: Tensor, element: Expr, uses: set[Expr]) -> bool:
         """Whether a vector's elements lie far apart, and would be gathered anew for every row."""

@@ -35,6 +35,10 @@ def vector_bits() -> int:
     return 512 if "+avx512bw" in features else 256 if "+avx2" in features else 128
 
 
+def _converts_f16() -> bool:
+    return "-f16c" not in _features().split(",")
+
+
 @functools.cache
 def _target() -> Any:
     features = _features()
@@ -54,7 +58,9 @@ def optimised(functions: list[Function]) -> Any:
     from graphlang_runtime.cpu.simd import SimdEmitter
     from graphlang_runtime.llvm.emitter import emit_module
 
-    text = str(emit_module(functions, functools.partial(SimdEmitter, vector_bits=vector_bits())))
+    text = str(
+        emit_module(functions, functools.partial(SimdEmitter, vector_bits=vector_bits(), converts_f16=_converts_f16()))
+    )
     with llvm_lock:
         module = parse(text, _target(), llvm.create_context())
         passes = llvm.create_new_module_pass_manager()

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from graphlang_runtime.cpu.native import CACHE_LINE
 from graphlang_runtime.dtypes import BOOL, C128
-from graphlang_runtime.expr import Expr, const, walk
+from graphlang_runtime.expr import Expr, const, substitute, walk
 from graphlang_runtime.loops import NEAR_STRIDE, is_near, is_slow, strides
 from graphlang_runtime.program import Kernel
 
 GATHER_COST = 6  # per lane, in scalar operations, of which a core does several in a cycle
+DIVISION_COST = 4
 REDUCTION_REGISTERS = 4  # independent accumulators hide the latency of adding
 UNROLLED_BODY = 60  # operations; a longer body hides latency by itself
 MAX_BORDERS = 8
@@ -59,13 +60,21 @@ def choose_lanes(roots: Sequence[Expr], counter: Expr, extent: Expr, vector_bits
         ):
             return None
     per_lane = len(scattered) * GATHER_COST + sum(is_slow(e) for e in varying)
-    operations = sum(stride == "irregular" for stride in varying.values())
+    operations = sum(DIVISION_COST if e.op == "div" else 1 for e, stride in varying.items() if stride == "irregular")
     used = min(width, extent.value or width)
     if operations + per_lane * width >= max(operations, 1) * used:
         return None
     prefetches = any(e.op == "prefetch" for e in varying)
     unroll = (reducing or bool(inner) or prefetches) and operations <= UNROLLED_BODY and not scattered
     return Lanes(width * (REDUCTION_REGISTERS if unroll else 1), width)
+
+
+def continued(e: Expr) -> Expr | None:
+    """The item of a reduction, if it is one of the same kind and of a fixed length."""
+    item = e.args[1]
+    if item.op != "reduce" or item.args[2] is not e.args[2] or e.attr[0] in item.args[0].free:
+        return None
+    return item if substitute([item.args[3]], dict(zip(item.attr, e.attr)))[0] is e.args[3] else None
 
 
 def streams(kernel: Kernel) -> Expr:

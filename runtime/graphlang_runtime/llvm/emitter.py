@@ -8,9 +8,10 @@ from functools import reduce
 from llvmlite import ir
 
 from graphlang_runtime import program as p
-from graphlang_runtime.dtypes import F32
+from graphlang_runtime.dtypes import F16, F32
 from graphlang_runtime.expr import Expr, const, walk
 from graphlang_runtime.llvm.operations import WORD, Builder, Value, constant, memory_type, scalar_type
+from graphlang_runtime.numerics.convert import cast_in_software
 
 ORDERING = "seq_cst"
 
@@ -32,6 +33,7 @@ class Emitter:
     """Variables live in stack slots, which LLVM turns into registers. A value is reused within its statement."""
 
     library_prefix = ""
+    converts_f16 = False
 
     def __init__(self, target: Value) -> None:
         self.target = target
@@ -188,6 +190,8 @@ class Emitter:
                 return constant(e)
             case "var":
                 return builder.load(self.slot(e))
+            case "cast" if F16 in (e.dtype, e.args[0].dtype) and not self.converts_f16:
+                return self.value(cast_in_software(e))
             case "when":
                 return self.choose(e, args[0])
             case "reduce":

@@ -5,7 +5,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from graphlang_runtime.dtypes import BOOL, F32, F64, DType
+from graphlang_runtime.dtypes import BOOL, F16, F32, F64, DType
 from graphlang_runtime.expr import Expr
 
 Value = Any  # llvmlite has no type annotations
@@ -123,6 +123,13 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
 
     def convert(self, value: Value, source: DType, target: DType, result: Value) -> Value:
         signed = source.kind == "i"
+        if F16 in (source, target):
+            half = shaped_like(value, ir.HalfType())
+            return (
+                self.fpext(self.bitcast(value, half), result)
+                if source is F16
+                else self.bitcast(self.fptrunc(value, half), result)
+            )
         if source.kind == target.kind == "f":
             return (self.fpext if target.bits > source.bits else self.fptrunc)(value, result)
         if source.kind == "f":

@@ -1,6 +1,7 @@
 """Conversions between all dtypes.
 
 Halves are converted with integer operations, since LLVM would call library functions that a process may not have.
+Only between f16 and f32 is there a `cast`, which a machine without the instruction replaces by `cast_in_software`.
 """
 
 from graphlang_runtime.dtypes import BF16, BOOL, F16, F32, F64, U16, U32, DType
@@ -19,10 +20,14 @@ def convert(x: Expr, dtype: DType) -> Expr:
     if x.dtype.kind == "c":
         return real(x).ne(0) | imag(x).ne(0) if dtype is BOOL else convert(real(x), dtype)
     if x.dtype.is_half:
-        return convert(const(x.value, F32) if x.op == "const" else _widen(x), dtype)
+        return convert(const(x.value, F32) if x.op == "const" else Expr.of("cast", F32, x) if x.dtype is F16 else _widen(x), dtype)
     if dtype is F16:
-        return _round_to_f16(_round_to_odd(x) if x.dtype is F64 else x.to(F32))
+        return Expr.of("cast", F16, _round_to_odd(x) if x.dtype is F64 else x.to(F32))
     return _round_to_bf16(x.to(F32)) if dtype is BF16 else x.to(dtype)
+
+
+def cast_in_software(e: Expr) -> Expr:
+    return _round_to_f16(e.args[0]) if e.dtype is F16 else _widen(e.args[0])
 
 
 def real(x: Expr) -> Expr:
