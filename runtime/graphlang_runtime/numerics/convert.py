@@ -19,8 +19,10 @@ def convert(x: Expr, dtype: DType) -> Expr:
         return make_complex(convert(real(x), dtype.real), convert(imag(x), dtype.real), dtype)
     if x.dtype.kind == "c":
         return real(x).ne(0) | imag(x).ne(0) if dtype is BOOL else convert(real(x), dtype)
+    if x.dtype.is_half and x.op == "const":
+        return convert(const(x.value, F32), dtype)
     if x.dtype.is_half:
-        return convert(const(x.value, F32) if x.op == "const" else Expr.of("cast", F32, x) if x.dtype is F16 else _widen(x), dtype)
+        return convert(Expr.of("cast", F32, x) if x.dtype is F16 else _widen(x), dtype)
     if dtype is F16:
         return Expr.of("cast", F16, _round_to_odd(x) if x.dtype is F64 else x.to(F32))
     return _round_to_bf16(x.to(F32)) if dtype is BF16 else x.to(dtype)
