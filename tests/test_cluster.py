@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+import tracemalloc
 from pathlib import Path
 
 import dask
@@ -60,6 +61,7 @@ def test_files_to_files(run, client):
     [
         ("--split B --entry reversed -o out.npy", 1, "return x[::-1]"),
         ("--split b", 1, "no input has an axis of the dim 'b'"),
+        ("--split N", 1, "the dims are B, D, E"),
         ("--split B -o out.npy", 1, "any number to a .npz"),
         ("--split B --engine reference", 2, "compiled engine"),
         ("--rows 3", 2, "for --split"),
@@ -69,6 +71,21 @@ def test_faults_leave_no_file(run, options, status, message):
     result = run(options)
     assert result.exit_code == status and message in result.stderr
     assert sorted(os.listdir()) == ["f.graph", "w.npy", "x.npy"]
+
+
+def test_a_file_of_another_dtype_is_converted_and_checked_in_blocks(run):
+    options = "--entry halves --split D --rows 1 -o out.npy"
+    assert run(options).exit_code == 0  # imports are not to be counted
+    x = np.ones((64, 1 << 15))
+    x[-1, -1] = 1e300
+    np.save("x.npy", x)
+    np.save("w.npy", np.ones((x.shape[1], 0)))
+    tracemalloc.start()
+    try:
+        result, (_, peak) = run(options), tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert "1e+300 does not fit" in result.stderr and peak < x.nbytes / 4
 
 
 def test_each_worker_loads_a_function_once(client):

@@ -29,7 +29,6 @@ FAN_IN = 8  # partial results that one task combines
 
 class _LazyInput(Input):
     def convert(self, value: Any, device: Device) -> Any:
-        """A Dask array's values are checked as its blocks are computed."""
         if not isinstance(value, da.Array):
             return super().convert(value, device)
         if math.isnan(value.size):
@@ -37,8 +36,13 @@ class _LazyInput(Input):
         if value.ndim != self.rank:
             raise self.error(f"it has the shape {list(value.shape)}")
         if from_numpy(value.dtype) is not self.dtype:
-            self.check_conversion(np.empty(0, value.dtype))
+            self.check_conversion(value)
         return value
+
+    def check_conversion(self, array: Any) -> None:
+        """Whether the values fit is checked block by block, so that a mapped file is never read whole."""
+        is_number = isinstance(array, np.ndarray) and not array.ndim
+        super().check_conversion(array if is_number else np.empty(0, array.dtype))
 
 
 class _Plan(NamedTuple):
@@ -102,7 +106,8 @@ class Splitter:
     def _plan(self, name: str) -> _Plan:
         dims = [str(size) for node in self.graph.inputs for size in node.dims if isinstance(size.atom, Symbol)]
         if name not in dims or any(name == node.name for node in self.graph.inputs):
-            raise InputError(f"no input has an axis of the dim '{name}'{suggest(name, dims)}")
+            hint = suggest(name, dims) or f"; the dims are {', '.join(dict.fromkeys(dims)) or 'none'}"
+            raise InputError(f"no input has an axis of the dim '{name}'{hint}")
         stages = cut(self.graph, name, self.sizes)
         if stages.finish is None:  # every output has rows, so a block is an ordinary call
             return _Plan(stages, self._unsplit, None)
