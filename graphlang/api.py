@@ -78,8 +78,14 @@ def _sources(paths: Sequence[StrPath] | StrPath | None) -> list[Source]:
     return list(map(read_source, [paths] if isinstance(paths, str | os.PathLike) else paths or ()))
 
 
+def _require_graph(graph: object) -> None:
+    if isinstance(graph, str | os.PathLike):
+        raise TypeError("this takes a Graph: pass a path to load, or source text to parse, first")
+
+
 def rewrite(graph: Graph, rules: Sequence[StrPath] = (), *, until: str | None = None) -> Graph:
     """The graph after every pass, or after the pass named `until`. `rules` are files of rules to apply as well."""
+    _require_graph(graph)
     return _rewritten(graph, _sources(rules), until)
 
 
@@ -102,6 +108,7 @@ def evaluate(graph: Graph, /, *args: Any, **named: Any) -> Any:
     """Runs the graph op by op on NumPy, with no rewriting."""
     from graphlang import reference
 
+    _require_graph(graph)
     cpu, specs = find("cpu"), input_specs(graph)
     arrays = match_arguments(specs, args, named, cpu)
     outputs = reference.run(graph, [cpu.place(array, spec.dtype.numpy) for array, spec in zip(arrays, specs)])
@@ -126,6 +133,7 @@ def compile(
     from graphlang.rewriting.written import with_rules
     from graphlang_runtime import cache
 
+    _require_graph(graph)
     graph, specs = with_rules(graph, _sources(rules)), {spec.name: spec for spec in input_specs(graph)}
     donate = [donate] if isinstance(donate, str) else list(donate or ())
     for name in (*donate, *(constants or {})):

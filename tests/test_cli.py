@@ -88,6 +88,7 @@ def test_random_inputs_are_seeded_and_valid():
         (["-i", "x=[1]"], 1, "input 'ids' (i64[K]) is missing"),
         (["-i", "x=[1,"], 1, "cannot read input 'x'"),
         (["-i", "x=none.npy"], 1, "cannot read input 'x' from none.npy"),
+        (["-i", "x=all.npz"], 1, "goes to --inputs"),
         (["--entry", "othr"], 1, "did you mean 'other'"),
         (["--random", "--dim", "Q=1"], 1, "there is no dim 'Q'"),
         (["-i", "x"], 2, "NAME=VALUE"),
@@ -98,6 +99,24 @@ def test_random_inputs_are_seeded_and_valid():
 def test_faults(args, status, message):
     result = graphlang("run", *args, status=status)
     assert message in result.stderr and result.stdout == ""
+
+
+def test_split_without_dask_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "dask", None)
+    assert "pip install 'graphlang[dask]'" in graphlang("run", *INPUTS, "--split", "K", status=1).stderr
+
+
+def test_verify_takes_models_and_rules_as_other_commands_do():
+    Path("model.onnx").write_bytes(b"\xff")
+    Path("mine.rules").write_text("rule twice(x: f32[N]) { -(-x) => x }")
+    assert "there is no rule in model.onnx" in CliRunner().invoke(main, ["verify", "model.onnx"]).stderr
+    assert graphlang("verify", "--rules", "mine.rules").stdout.startswith("ok     twice")
+
+
+@pytest.mark.parametrize("function", [gl.compile, gl.rewrite, gl.evaluate])
+def test_a_path_as_on_the_command_line_is_not_a_graph(function):
+    with pytest.raises(TypeError, match="pass a path to load"):
+        function("my model.graph")
 
 
 def test_check():

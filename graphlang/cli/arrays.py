@@ -34,6 +34,8 @@ def _reading(what: str) -> Iterator[None]:
 
 def read_value(name: str, text: str) -> Any:
     suffix = Path(text).suffix.lower()
+    if suffix in (".npz", ".safetensors"):
+        raise InputError(f"cannot read input '{name}' from {text}: a file of named arrays goes to --inputs")
     with _reading(
         f"input '{name}' from {text}" if suffix in (".npy", ".json") else f"input '{name}' as JSON, .npy or .json"
     ):

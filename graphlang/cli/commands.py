@@ -54,7 +54,7 @@ def run(
         outputs, unsaved = _run_at_once(origin, inputs, device, engine), output
     else:
         if not all(map(importlib.util.find_spec, ("dask", "distributed"))):
-            raise gl.GraphError("--split needs Dask; install graphlang with its dask extra: pip install '.[dask]'")
+            raise gl.GraphError("--split needs Dask: pip install 'graphlang[dask]'")
         from graphlang.cli.splitting import Split
 
         blocks, graph = Split(split, rows, scheduler), origin.build()

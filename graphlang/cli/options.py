@@ -48,18 +48,21 @@ def sizes(context: click.Context, option: click.Parameter, texts: tuple[str, ...
         raise click.BadParameter("a size must be an integer") from None
 
 
+rules_option = click.option(
+    "--rules",
+    multiple=True,
+    type=click.Path(),
+    shell_complete=completion.files(".rules", ".graph"),
+    help="A file of more rewrite rules.",
+)
+
+
 def with_origin(command: Callable[..., None]) -> Callable[..., None]:
     """Gives a command FILE, --entry and --rules as one Origin."""
 
     @click.argument("file", type=click.Path(), shell_complete=completion.files(".graph", *IMPORTERS))
     @click.option("--entry", metavar="NAME", help="The graph to use, if not main or the only one.")
-    @click.option(
-        "--rules",
-        multiple=True,
-        type=click.Path(),
-        shell_complete=completion.files(".rules", ".graph"),
-        help="A file of rewrite rules to apply.",
-    )
+    @rules_option
     @functools.wraps(command)
     def reading(file: str, entry: str | None, rules: tuple[str, ...], **options: Any) -> None:
         command(Origin.of_file(file, entry, rules), **options)

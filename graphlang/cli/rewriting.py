@@ -1,10 +1,12 @@
 """The commands that show and test rewriting."""
 
+from pathlib import Path
+
 import click
 
-from graphlang.api import Origin
+from graphlang.api import IMPORTERS, Origin
 from graphlang.cli import completion
-from graphlang.cli.options import main, sizes, until_option, with_origin
+from graphlang.cli.options import main, rules_option, sizes, until_option, with_origin
 from graphlang.errors import GraphError, annotate
 from graphlang.files import read_source
 
@@ -47,18 +49,21 @@ def rewrite(origin: Origin, until: str | None, trace: bool, verify: bool, dims: 
     metavar="FILE...",
     shell_complete=completion.files(".rules", ".graph"),
 )
+@rules_option
 @click.option("--finite", is_flag=True, help="Overlook NaN, infinities and the sign of zero.")
-def verify(files: tuple[str, ...], finite: bool) -> None:
+def verify(files: tuple[str, ...], rules: tuple[str, ...], finite: bool) -> None:
     """Test each rule on many dtypes, shapes and values, and print a counterexample if it changes a result."""
     from graphlang.frontend import Module
     from graphlang.rewriting.written import read_rules
-    from graphlang.verify import rules
+    from graphlang.verify.rules import verify as verify_rule
 
-    patterns, failed = read_rules(Module(read_source(file)) for file in files), []
+    files += rules
+    sources = (file for file in files if Path(file).suffix.lower() not in IMPORTERS)  # a model has no rules
+    patterns, failed = read_rules(Module(read_source(file)) for file in sources), []
     if not patterns:
         raise GraphError(f"there is no rule in {', '.join(files)}")
     for pattern in patterns:
-        verdict = rules.verify(pattern, finite)
+        verdict = verify_rule(pattern, finite)
         if verdict.problem:
             failed.append(pattern.name)
             click.secho(f"FAILED {pattern.name} ({pattern.span})", fg="red", bold=True)
