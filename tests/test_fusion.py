@@ -8,7 +8,10 @@ from engines import Engines, assert_same, compile, main
 from graphlang import api
 from graphlang.target import Target
 from graphlang_runtime import program as p
+from graphlang_runtime.cpu.schedule import choose_lanes
 from graphlang_runtime.dtypes import DTYPES
+from graphlang_runtime.numerics.elementary import expand
+from processes import script
 
 INPUTS = "x: f32[N, D], w: f32[K], ids: i64[K]"
 
@@ -177,3 +180,50 @@ def test_a_loop_over_merged_axes_is_split_again(use):
     for n, g, s in [(0, 1, 1), (3, 5, 7), (2, 300, 32), (2, 2, 4200)]:
         inputs = [random.integers(-3, 4, shape).astype("f4") for shape in ((n, g, s), (n, g), g * s)]
         engines.check(*inputs, want=gl.evaluate(engines.graph, *inputs), rtol=1e-5)
+
+
+def test_a_scatter_reads_and_writes_the_same_place():
+    """Each index is within rounding of the next, so two versions of `exp` would disagree."""
+    body = """for i in range(N) {
+        k = i64(exp(x[i]))
+        h = dynamic_update_slice(h, dynamic_slice(h, [k], [1]) + 1, [k])
+    }
+    return h"""
+    run, h = compile(gl.parse(main("x: f32[N], h: i64[1000]", body))), np.arange(1000) * 10
+    added = run(np.log(np.arange(1, 1000)).astype("f4"), h) - h
+    assert (added.min(), added.sum()) == (0, 999)
+
+
+def test_a_large_donated_array_that_is_aligned_by_half_an_element():
+    script("""
+    run = gl.compile(gl.parse("graph main(x: c64[N], y: c64[N]) { x[1:] = y[1:]; return x }"), donate=["x"])
+    n = 4 << 20
+    assert run(np.zeros(2 * n + 1, "f4")[1:].view("c8"), np.ones(n, "c8")).sum() == n - 1
+    """)
+
+
+def test_code_loads_where_free_pages_lie_far_apart():
+    script("""
+    import ctypes, mmap
+    libc, word, gap = ctypes.CDLL(None), ctypes.c_size_t, 3 << 30
+    libc.mmap.restype = word
+    reserve = lambda size: libc.mmap(None, word(size), 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, word(0))
+    graph = gl.parse("graph main(x: f32[N]) { return x * 1.5 + 2.5 }")
+    runs, start = [gl.compile(graph)], reserve(32 * gap)
+    for _ in range(100_000):  # fills the holes that would be taken first
+        if reserve(mmap.PAGESIZE) <= start:
+            break
+    for k in range(1, 32):
+        libc.munmap(word(start + k * gap), word(mmap.PAGESIZE))
+    runs += [gl.compile(graph) for _ in range(8)]
+    assert all(run(np.ones(1, "f4")) == 4 for run in runs)
+    """)
+
+
+@pytest.mark.parametrize("bits", [128, 256, 512])
+@pytest.mark.parametrize("dtype", ["f32", "f64"])
+def test_a_sum_over_rows_keeps_its_lanes_along_the_row(dtype, bits):
+    """Across the rows it would gather, and add up each row in order, which loses accuracy."""
+    (work,) = api.lower(gl.parse(main(f"x: {dtype}[M, N]", "return sum(exp(x), 1)"))).work
+    kernel = work.statement
+    assert choose_lanes(expand([kernel.store.value]), *kernel.counters, *kernel.extents, bits, reducing=False) is None

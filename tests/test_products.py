@@ -94,3 +94,8 @@ def test_attention_in_a_band_computes_only_near_the_band():
             given = whole(2, m, 4), whole(2, n, 4), whole(n, 3), a, b
             given[2][:1, :1] = poison
             engines.check(*given, want=gl.evaluate(engines.graph, *given), rtol=1e-5, atol=1e-5)
+
+
+def test_a_constant_with_no_matrices_in_it():
+    source = main("x: f32[M, K], n: i64, w: f32[L, K, K]", "for i in range(n) { x = x @ w[i] }; return x")
+    assert_same(compile(gl.parse(source), constants={"w": whole(0, 20, 20)})(whole(9, 20), 0), whole(9, 20))

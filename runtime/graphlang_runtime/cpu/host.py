@@ -33,8 +33,8 @@ SHORT_ROUTINE = 1024  # elements, below which the GIL is not worth releasing
 
 
 def _expanded(kernel: p.Kernel) -> p.Kernel:
-    value, guard = expand([kernel.store.value, kernel.store.guard])
-    return replace(kernel, store=replace(kernel.store, value=value, guard=guard))
+    index, value, guard = expand([kernel.store.index, kernel.store.value, kernel.store.guard])
+    return replace(kernel, store=replace(kernel.store, index=index, value=value, guard=guard))
 
 
 class Lowering(Entry):

@@ -86,8 +86,9 @@ def assembly(functions: list[Function]) -> str:
 
 @functools.cache
 def _linker() -> Any:
+    """JITLink keeps code and its constants together. The default linker may put them too far apart, and then aborts."""
     _features()
-    return llvm.create_lljit_compiler(suppress_errors=True)
+    return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
 
 
 def link(code: bytes, imports: Mapping[str, int], exports: Iterable[str]) -> Any:

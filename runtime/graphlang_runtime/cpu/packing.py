@@ -27,7 +27,7 @@ class Packing(NamedTuple):
         matrices = matrices.reshape(count, *shape[::-1]).mT if self.transposed else matrices.reshape(count, *shape)
         memory = np.zeros(count * self.size + ALIGNMENT, array.dtype)
         packed = memory[-memory.ctypes.data % ALIGNMENT // array.itemsize :][: count * self.size]
-        panels = packed.reshape(count, -1, self.depth, self.panel)
+        panels = packed.reshape(count, -(-self.columns // self.panel), self.depth, self.panel)
         for number, start in enumerate(range(0, self.columns, self.panel)):
             part = matrices[..., start : start + self.panel]
             panels[:, number, :, : part.shape[-1]] = part

@@ -54,10 +54,8 @@ def choose_lanes(roots: Sequence[Expr], counter: Expr, extent: Expr, vector_bits
     scattered = {e for e in varying if e.op == "load" and not is_near(varying[e.args[1]])}
     for e in inner:
         along = strides([e.args[1]], e.attr[0])
-        if (
-            any(x in along and is_near(along[x.args[1]]) for x in scattered)
-            and (e.args[0].value or width) > NEAR_STRIDE
-        ):
+        is_short = e.args[0].value is not None and e.args[0].value <= NEAR_STRIDE
+        if not is_short and any(x in along and is_near(along[x.args[1]]) for x in scattered):
             return None
     per_lane = len(scattered) * GATHER_COST + sum(is_slow(e) for e in varying)
     operations = sum(DIVISION_COST if e.op == "div" else 1 for e, stride in varying.items() if stride == "irregular")
@@ -86,7 +84,8 @@ def streams(kernel: Kernel) -> Expr:
     loops = 2 if (kernel.extents[-1].value or SHORT_LOOP + 1) <= SHORT_LOOP else 1  # that make a row
     row = reduce(Expr.__mul__, kernel.extents[-loops:], const(store.value.dtype.size))
     size = reduce(Expr.__mul__, kernel.extents[:-loops], row)
-    return (size >= STREAM_FROM) & ((row >= STREAM_ROW) | (row & CACHE_LINE - 1).eq(0))
+    pays = (size >= STREAM_FROM) & ((row >= STREAM_ROW) | (row & CACHE_LINE - 1).eq(0))
+    return pays & (store.address & store.value.dtype.size - 1).eq(0)  # NumPy aligns complex numbers only by halves
 
 
 def splittable(kernel: Kernel) -> int:
