@@ -24,28 +24,31 @@ def embed(table, pos, ids):
 
 
 def with_graphlang():
-    """Does the imports, and gives what makes the function and what places an input."""
+    """Does the imports, and gives what makes the function, what places an input, and what makes another function."""
     import graphlang as gl
 
     for package in ("graphlang_runtime.cpu", "graphlang.frontend", "graphlang.rewriting", "graphlang.fuse"):
         for module in pkgutil.iter_modules(importlib.import_module(package).__path__, f"{package}."):
             importlib.import_module(module.name)
-    return lambda: gl.compile(gl.load(SAMPLE)), np.asarray
+    other = "graph main(x: f32[N]) { return -x }"
+    return lambda: gl.compile(gl.load(SAMPLE)), np.asarray, lambda: gl.compile(gl.parse(other))
 
 
 def with_jax():
     import jax
 
-    return lambda: jax.jit(embed), jax.device_put
+    return lambda: jax.jit(embed), jax.device_put, lambda: jax.jit(lambda x: -x)
 
 
-def measure(engine, count):
-    """The time to the first result on an empty cache, and to the last of `count` shapes."""
-    make, place = engine()
+def measure(engine, count, is_first):
+    """The time to the first result, and to the last of `count` shapes. The cache is empty, or knows another graph."""
+    make, place, other = engine()
     table, pos = normal(5000, 128), normal(count + 8, 128)
     batches = [indices(5000, 1 + k % 8, 8 + k) for k in range(count)]
     placed_table, placed_pos, *placed = map(place, [table, pos, *batches])
     with empty_cache():
+        if not is_first:
+            other()(normal(3))
         start, results, times = time.perf_counter(), [], []
         function = make()
         for ids in placed:
@@ -72,12 +75,17 @@ if __name__ == "__main__":
     parser.add_argument("--shapes", type=int, default=200)
     parser.add_argument("--rounds", type=int, default=1)
     options = parser.parse_args()
-    first, last = zip(*in_rounds(measure, [with_graphlang, with_jax], options.rounds, options.shapes).values())
+    (first, last), (next_first, next_last) = (
+        zip(*in_rounds(measure, [with_graphlang, with_jax], options.rounds, options.shapes, is_first).values())
+        for is_first in (True, False)
+    )
     run = process_seconds("-m", "graphlang", "run", SAMPLE, "-itable=[[1, 2]]", "-ipos=[[3, 4]]", "-iids=[[0]]")
     heading(["On samples/embed.graph", "Beside"], ["graphlang", "The other", "Speed-up"])
     for name, other, (ours, theirs) in (
         ("The first result, imports done and cache empty", "jax.jit", first),
-        (f"{options.shapes} shapes, compilation included", "jax.jit", last),
+        (f"{options.shapes} shapes, compilation included, cache empty", "jax.jit", last),
+        ("The first result, after compiling another graph", "jax.jit", next_first),
+        (f"{options.shapes} shapes, compilation included, after another graph", "jax.jit", next_last),
         ("A cached `graphlang run`", "`import numpy`", (run, process_seconds("-c", "import numpy"))),
         ("A call that adds one number to another", "`np.add`", call_seconds()),
     ):
