@@ -227,3 +227,10 @@ def test_a_sum_over_rows_keeps_its_lanes_along_the_row(dtype, bits):
     (work,) = api.lower(gl.parse(main(f"x: {dtype}[M, N]", "return sum(exp(x), 1)"))).work
     kernel = work.statement
     assert choose_lanes(expand([kernel.store.value]), *kernel.counters, *kernel.extents, bits, reducing=False) is None
+
+
+@pytest.mark.parametrize("rows", [3, 7, 8, 11, 19])
+def test_interleaving_a_fixed_number_of_rows(rows):
+    run = compile(gl.parse(main(f"x: f32[{rows}, 2], y: f32[{rows}, 1]", "return complex(x, y), f64(x) + y")))
+    x, y = np.arange(2 * rows, dtype="f4").reshape(rows, 2), np.arange(rows, dtype="f4")[:, None]
+    assert_same(run(x, y), ((x + 1j * y).astype("c8"), x.astype("f8") + y))

@@ -64,7 +64,8 @@ class SimdEmitter(FoldEmitter):
         variants = [substitute([store.value], {inner: const(k)})[0] for k in range(count)]
         lanes = choose_lanes(variants, outer, kernel.extents[-2], self.vector_bits, reducing=False)
         steps = [strides([store.index], counter).get(store.index) for counter in (outer, inner)]
-        if lanes is None or steps != [count, 1]:
+        # Less than a vector gains nothing, and under a constant mask LLVM may abort on the shuffles.
+        if lanes is None or steps != [count, 1] or (kernel.extents[-2].value or lanes.narrow) < lanes.narrow:
             return super().nest(kernel, bounds, level)
         (first,) = substitute([store.index], {inner: const(0)})
         self.hoist([store.address, first, *variants], {outer})
