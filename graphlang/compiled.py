@@ -76,7 +76,7 @@ class Compiled:
         constants = [device.place(array, (from_numpy(array.dtype) or BOOL).numpy) for array in arrays]
         run = device.load(artifact.executable, constants, functools.partial(_fail, artifact.failures))
         self._converter = _Converter(device, self.inputs, list(donate), run, with_strides, on_dask)
-        self.__call__ = device.shortcut(run, self._converter.call)
+        self.__call__ = device.shortcut(run, [spec.name for spec in self.inputs], self._converter.call)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (cache_key((), Target(self._artifact.device)), self._artifact, self._converter.donate)

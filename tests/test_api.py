@@ -63,6 +63,28 @@ def test_inputs_in_any_form(tmp_path):
         function(X, byy=BY, k=1)
 
 
+def test_names_scalars_and_small_strided_inputs_need_no_python(monkeypatch):
+    monkeypatch.setattr("graphlang.compiled.match_arguments", None)
+    function = gl.compile(gl.parse(main("x: f32[M, N], by: f32[N], k: i32, c: bool", "return where(c, x * by, x)[:k]")))
+    x, by = np.asfortranarray(X), BY[::-1].copy()[::-1]
+    counts = sys.getrefcount(x), sys.getrefcount(BY)
+    assert_same(function(x, BY, np.int32(2), True), (X * BY)[:2])
+    assert_same(function(x, c=np.False_, k=3, **{"".join("by"): by}), X[:3])
+    assert (sys.getrefcount(x), sys.getrefcount(BY)) == counts
+
+
+def test_arguments_that_do_not_fit():
+    function = gl.compile(gl.parse(SCALE))
+    for args, named, problem in [
+        ((X, BY), {"x": X}, "'x' is given twice"),
+        ((X,), {"k": 1}, "'by' .* is missing"),
+        ((X, BY, 1, 1), {}, "was given 4"),
+        ((X, BY, True), {}, "its dtype is bool"),
+    ]:
+        with pytest.raises(gl.InputError, match=problem):
+            function(*args, **named)
+
+
 def test_outputs_belong_to_the_caller():
     graph = gl.parse(main("x: f32[M, N]", "y = x + 1; return x, y, y, y.reshape(-1), f32([1, 2]), zeros(2)"))
     for call in (gl.compile(graph), lambda x: gl.evaluate(graph, x)):

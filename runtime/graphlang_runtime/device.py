@@ -32,7 +32,9 @@ class Device(Protocol):
     def load(self, executable: Any, constants: Sequence[Array], fail: Callable[..., NoReturn]) -> Callable[..., Any]:
         """What `build` made, as a function of arrays that `place` gave. A failure calls `fail(number, *values)`."""
 
-    def shortcut(self, run: Callable[..., Any], convert_and_run: Callable[..., Any]) -> Callable[..., Any]:
+    def shortcut(
+        self, run: Callable[..., Any], names: Sequence[str], convert_and_run: Callable[..., Any]
+    ) -> Callable[..., Any]:
         """`convert_and_run`, except that arguments which need no converting may go straight to what `load` gave."""
 
     def adopt(self, value: Any) -> Array | None:

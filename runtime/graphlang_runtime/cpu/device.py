@@ -36,17 +36,24 @@ _new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_ob
 def builtin(code: bytes, entry: str, bound: Sequence[Any]) -> Callable[..., Any]:
     """An entry function in object code as a Python function, whose `self` starts with `bound`."""
     library = machine.link(code, support.symbols() | support.tile_symbols(code), [entry])
-    definition = _MethodDefinition(b"run", library[entry], FASTCALL_WITH_KEYWORDS, None)
-    return _bind(*bound, library, definition, None)
+    return _bind(*bound, library, _definition(library[entry]), None)
+
+
+def _definition(address: int) -> _MethodDefinition:
+    return _MethodDefinition(b"run", address, FASTCALL_WITH_KEYWORDS, None)
 
 
 def _bind(*items: Any) -> Callable[..., Any]:
+    """The last two are the function's definition and what it passes a call on to."""
     function: Callable[..., Any] = _new_builtin(ctypes.addressof(items[-2]), items, None)
     return function
 
 
-def shortcut(run: Any, convert_and_run: Callable[..., Any]) -> Callable[..., Any]:
-    return _bind(*run.__self__[:-1], convert_and_run)
+def shortcut(run: Any, names: Sequence[str], convert_and_run: Callable[..., Any]) -> Callable[..., Any]:
+    """The entry tries the arguments as they are, and again once they are adapted. Only then does Python see them."""
+    entry, positions = run.__self__[:-1], {name: position for position, name in enumerate(names)}
+    adapt = _bind(positions, _definition(support.symbols()["graphlang_adapt"]), _bind(*entry, convert_and_run))
+    return _bind(*entry, adapt)
 
 
 class Executable(NamedTuple):

@@ -94,11 +94,11 @@ class Lowering(Entry):
             code.set(buffer, call("graphlang_read_array", value, self.object(dtype), len(array.shape)))
         for axis, stride in enumerate(array.strides):
             code.set(stride, read(read(value + objects.STRIDES), axis) / dtype.size)
-        if not array.shape and (dtype.is_integer or dtype in (F32, F64)):
+        if not array.shape and (dtype.is_integer or dtype in (BOOL, F32, F64)):
             with code.when(buffer.eq(0)):
-                if dtype.is_integer:
-                    low, high = dtype.limits
-                    code.set(buffer, call("graphlang_read_int", value, low, min(high, I64.limits[1]), stack(1)))
+                if dtype.kind != "f":
+                    (low, high), type_ = dtype.limits, symbol("PyBool_Type" if dtype is BOOL else "PyLong_Type")
+                    code.set(buffer, call("graphlang_read_int", value, type_, low, min(high, I64.limits[1]), stack(1)))
                 else:
                     code.set(buffer, call("graphlang_read_float", value, dtype.size, stack(1)))
         with code.when(buffer.eq(0)):

@@ -4,8 +4,8 @@ They hold the GIL unless they say otherwise.
 """
 
 from graphlang_runtime.cpu.native import WORD, native, read
-from graphlang_runtime.dtypes import F32, F64, I32
-from graphlang_runtime.expr import Expr, call, load, stack, symbol
+from graphlang_runtime.dtypes import BOOL, F32, F64, I32
+from graphlang_runtime.expr import Expr, call, const, load, select, stack, symbol, when
 from graphlang_runtime.program import Code
 
 # NumPy 2's array object, as offsets after Python's object header.
@@ -17,6 +17,7 @@ WRITEABLE = 0x400
 MAX_DIM = 1 << 56
 F32_MAX = 3.4028234663852886e38
 TUPLE_LENGTH, TUPLE_ITEMS = HEADER, tuple.__basicsize__
+MOST_COPIED = 1 << 16  # elements; a larger strided input may be better read where it is
 
 
 def read_array(code: Code, value: Expr, descriptor: Expr, rank: Expr) -> None:
@@ -29,9 +30,9 @@ def read_array(code: Code, value: Expr, descriptor: Expr, rank: Expr) -> None:
             code.give(read(value + DATA))
 
 
-def read_int(code: Code, value: Expr, low: Expr, high: Expr, cell: Expr) -> None:
-    """Puts a Python int that is in range into `cell` and gives that address, or gives 0."""
-    with code.when(read(value + TYPE).eq(symbol("PyLong_Type"))):
+def read_int(code: Code, value: Expr, type_: Expr, low: Expr, high: Expr, cell: Expr) -> None:
+    """Puts a Python int or bool that is in range into `cell` and gives that address, or gives 0."""
+    with code.when(read(value + TYPE).eq(type_)):
         overflow = stack(1)
         number = code.run("PyLong_AsLongLongAndOverflow", value, overflow)
         with code.when(load(I32, overflow).eq(0) & (number >= low) & (number <= high)):
@@ -48,6 +49,45 @@ def read_float(code: Code, value: Expr, size: Expr, cell: Expr) -> None:
             with code.when((number > F32_MAX) | (number < -F32_MAX)):
                 code.give(0)
         code.give(cell)
+
+
+def tidied(code: Code, value: Expr) -> None:
+    """Gives a new reference: to a contiguous array for a small strided one or a NumPy scalar, or else to `value`."""
+    with code.when(read(value + TYPE).eq(symbol("PyArray_Type"))):
+        strided = (load(I32, value + FLAGS) & CONTIGUOUS_AND_ALIGNED).ne(CONTIGUOUS_AND_ALIGNED)
+        with code.when(strided), code.when(call("PyArray_Size", value) < MOST_COPIED):
+            code.give(call("PyArray_NewCopy", value, 0))
+    with code.when(call("PyType_IsSubtype", read(value + TYPE), symbol("PyGenericArrType_Type"), returns=I32).ne(0)):
+        code.give(call("PyArray_FromScalar", value, 0))
+    code.run("Py_IncRef", value)
+    code.give(value)
+
+
+def adapt(code: Code, self_: Expr, args: Expr, count: Expr, keywords: Expr) -> None:
+    """A builtin, whose `self` has the positions of parameters by name, its definition, and a function.
+
+    It calls that with the arguments tidied and in order, or as they are if they do not fit.
+    """
+    positions, then = read(self_ + TUPLE_ITEMS), read(self_ + TUPLE_ITEMS, 2)
+    wanted = code.run("PyDict_Size", positions)
+    fits = code.let("fits", wanted.eq(count + when(keywords.eq(0), const(0), read(keywords + TUPLE_LENGTH))))
+    ordered = code.run("PyTuple_New", wanted)
+    with code.count("k", wanted) as k, code.when(fits & ordered.ne(0)):
+        place = code.let("place", k)
+        with code.when(k >= count):
+            found = code.run("PyDict_GetItem", positions, read(keywords + TUPLE_ITEMS, k - count))
+            code.set(place, when(found.eq(0), const(-1), call("PyLong_AsSsize_t", found)))
+            code.set(fits, when(place < 0, const(False, BOOL), read(ordered + TUPLE_ITEMS, place).eq(0)))
+        with code.when(fits):
+            code.store(ordered + TUPLE_ITEMS, place, item := code.run("graphlang_tidied", read(args, k)))
+            with code.when(item.eq(0)):
+                code.run("Py_DecRef", ordered)
+                code.give(0)
+    with code.when(ordered.ne(0)):
+        given = select(fits, ordered + TUPLE_ITEMS, args), select(fits, wanted, count), select(fits, 0, keywords)
+        result = code.run("PyObject_Vectorcall", then, *given)
+        code.run("Py_DecRef", ordered)
+        code.give(result)
 
 
 def view(code: Code, descriptor: Expr, rank: Expr, shape: Expr, strides: Expr, data: Expr) -> None:
@@ -127,6 +167,8 @@ FUNCTIONS = [
         read_array,
         read_int,
         read_float,
+        tidied,
+        adapt,
         view,
         drop_capsule,
         hand_over,

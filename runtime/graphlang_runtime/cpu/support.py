@@ -13,7 +13,15 @@ from graphlang_runtime import cache
 from graphlang_runtime.cpu import machine
 
 # Positions in NumPy's C API table, which are fixed within NumPy 2.
-NUMPY_API = {"PyArray_Type": 2, "PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
+NUMPY_API = {
+    "PyArray_Type": 2,
+    "PyGenericArrType_Type": 10,
+    "PyArray_Size": 59,
+    "PyArray_FromScalar": 61,
+    "PyArray_NewCopy": 85,
+    "PyArray_NewFromDescr": 94,
+    "PyArray_SetBaseObject": 282,
+}
 GET_ARRAY_FUNCTIONS, QUICKSORT = 365, 33  # likewise, and the position in a dtype's PyArray_ArrFuncs
 SORTED = {"i32": np.int32, "i64": np.int64, "u64": np.uint64}
 MAX_THREADS = 256

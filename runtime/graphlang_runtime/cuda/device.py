@@ -169,7 +169,7 @@ class Loaded:
 load = Loaded
 
 
-def shortcut(run: Callable[..., Any], convert_and_run: Callable[..., Any]) -> Callable[..., Any]:
+def shortcut(run: Callable[..., Any], names: Sequence[str], convert_and_run: Callable[..., Any]) -> Callable[..., Any]:
     return convert_and_run
 
 
