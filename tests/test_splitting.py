@@ -46,6 +46,7 @@ def assert_same(lazy, want):
         "return w[ids.T] + zeros((T, B, D), f32), sort(x), top_k(x, 2)[1], cumsum(x, 1), searchsorted(arange(V), ids)",
         "return sum(x), max(x, (0, 1)), min(ids), any(x > 2), all(x > -9, 0), prod(ids % 2 + 1), x * 2, w + 1",
         "return sqrt(sum(x * x, 0)) + w[0] / D, sum(f16(x)) + 1, sum(x * 1j), max(x, initial=9), zeros(B)",
+        "return mean(x, 0), mean(x), mean(f16(ids)), sum(x) / sqrt(B - 1), x[arange(B), ids[:, 0]], w * (B % 4), B",
         "return softmax(band_part(x @ x.transpose(0, 2, 1), n, 0, fill=-inf)) @ x",
         "return segment_sum(x, ids, V), sum(one_hot(ids, V), (0, 1))",
         "x[:, 0] = 1; x[arange(B), ids[:, 1]] += 2; return x, band_part(x, 1, 0), pad(ids, [(0, 0), (1, 2)], 'edge')",
@@ -63,7 +64,10 @@ def test_blocks_give_the_same(body):
 @pytest.mark.parametrize(
     ("line", "reason"),
     [
-        ("y = mean(x, 0)", "its size"),
+        ("y = x - mean(x, 0)", "reduction"),
+        ("y = var(x, 0)", "reduction"),
+        ("y = sum(x / B)", "its size"),
+        ("y = sum(x) + sum(arange(B))", "position"),
         ("y = x / B", "its size"),
         ("y = x + arange(B)[:, None, None]", "position"),
         ("y = x[::-1]", "across"),

@@ -38,13 +38,16 @@ def analyse(graph: Graph, split: Symbol) -> dict[Node, Kind]:
         context.kinds[node] = SAME if axis is None else Rows(axis)
     if not _holds_alike(context, graph.body.assumes):
         raise Refusal("the where clause depends on its size", graph.guard_span)
-    context, final = context.assume(graph.body.assumes), set[Symbol]()
+    context, final, counted = context.assume(graph.body.assumes), set[Symbol](), set[Node]()
     for node in graph.body.nodes:
-        if _is_finishing(context, node, final):
+        if _is_finishing(context, node, final, counted):
             context.kinds.update(dict.fromkeys([node, *node.results], FINAL))
             final.update(symbol for owner in (node, *node.results) for symbol, _ in owner.binds)
         else:
             context = _visit(context, node, top=True)
+            if _needs_only_the_count(context, node, counted):
+                counted.add(node)
+    context.kinds.update(dict.fromkeys(counted, FINAL))  # only now, since a probe may see through a refused value
     for node in graph.outputs:
         if isinstance(kind := _settled(context, node), Rows) and kind.outer != 1:
             raise Refusal("the rows of this output are interleaved", node.span)
@@ -59,13 +62,19 @@ def _sizes(node: Node) -> list[Dim | Cond]:
     return [size for inner in _within(node) for owner in (inner, *inner.results) for size in owner.sizes]
 
 
-def _is_finishing(context: Context, node: Node, final: set[Symbol]) -> bool:
+def _needs_only_the_count(context: Context, node: Node, counted: set[Node]) -> bool:
+    """Whether a block cannot compute the node, but the number of all the rows is enough, as for a mean's divisor."""
+    has_no_data = all(context.kinds[value] is SAME or value in counted for value in node.inputs)
+    return isinstance(context.kinds[node], Refusal) and has_no_data and not context.varies(*node.dims)
+
+
+def _is_finishing(context: Context, node: Node, final: set[Symbol], counted: set[Node]) -> bool:
     """Whether the node must wait until the blocks' results are combined."""
     kinds, sizes = [context.kinds[value] for value in node.inputs], _sizes(node)
     waits = any(kind is FINAL or isinstance(kind, Partial) for kind in kinds) or any(s.symbols & final for s in sizes)
     if not waits or _asserts_each_row(context, node):
         return False
-    kinds = [_settled(context, value) for value in node.inputs]
+    kinds = [_settled(context, value) for value in node.inputs if value not in counted]
     has_check = any(inner.op.is_check for inner in _within(node))
     if has_check or context.varies(*sizes) or any(isinstance(kind, Rows) for kind in kinds):
         raise Refusal(UNFINISHED, node.span)

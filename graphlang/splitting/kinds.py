@@ -20,7 +20,7 @@ class Refusal(CompileError):
 
 class Shared(Enum):
     SAME = "the same in every block"
-    FINAL = "computed from partial results, once those are combined"
+    FINAL = "computed after the last block, from the combined partial results and the number of rows"
 
 
 class Rows(NamedTuple):

@@ -7,14 +7,18 @@ from typing import NamedTuple
 
 from graphlang.dims import Symbol, dim
 from graphlang.errors import CompileError
+from graphlang.ir.builder import Builder
 from graphlang.ir.graph import Graph
 from graphlang.ir.node import PARAMETER, Node, Region, leaves
 from graphlang.ir.prune import prune
+from graphlang.ops.elementwise import add
+from graphlang.ops.values import scalar
 from graphlang.rewriting.driver import Rewriter
 from graphlang.rewriting.passes import run_passes
 from graphlang.rewriting.simplify import expand
 from graphlang.splitting.analysis import analyse
 from graphlang.splitting.kinds import Kind, Partial, Refusal, Rows, Shared
+from graphlang_runtime.dtypes import I64
 
 
 class Stages(NamedTuple):
@@ -65,6 +69,15 @@ def _cut(graph: Graph, split: Symbol) -> Stages:
     ending = prune(Region([], shared, others, body.assumes))
     partials = [node for node in ending.captures if node not in graph.inputs or kinds[node] is not Shared.SAME]
     _require_finishable(graph, kinds, ending, partials)
+    totals = [Node(PARAMETER, {}, node.type, node.span, name=f"total {k}") for k, node in enumerate(partials)]
+    sizes = {}
+    if any(split in size.symbols for node in _owners(ending) for size in node.sizes):
+        # The number of rows is one more partial sum, and the finish uses its total in place of the dim.
+        count, total = scalar(Builder(), split.dim, I64), Symbol("all rows", low=1)
+        body = replace(body, nodes=[*body.nodes, count])
+        kinds[count], sizes[split] = Partial(add), total.dim
+        partials.append(count)
+        totals.append(Node(PARAMETER, {}, count.type, None, binds=((total, None),), name=total.name))
     if not rows and not partials:
         raise Refusal("no output depends on it")
 
@@ -72,8 +85,7 @@ def _cut(graph: Graph, split: Symbol) -> Stages:
         names = [f"output{k}" for k in range(len(region.yields))]
         return replace(graph, body=prune(region), output_names=names, origin=(*graph.origin, name))
 
-    copier = Rewriter("finish", [], None, {})
-    totals = [Node(PARAMETER, {}, node.type, node.span, name=f"total {k}") for k, node in enumerate(partials)]
+    copier = Rewriter("finish", [], None, sizes)
     copier.nodes.update(zip(partials, totals))
     return Stages(
         stage("block", replace(body, yields=[*rows, *partials])),
