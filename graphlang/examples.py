@@ -10,6 +10,7 @@ from graphlang.dims import Cond, Evaluation, Symbol, equal
 from graphlang.errors import InputError, suggest
 from graphlang.ir.graph import Graph
 from graphlang_runtime.device import find
+from graphlang_runtime.dtypes import DType
 
 DEFAULT_DIM = 4
 DEFAULT_SCALAR = 2
@@ -39,19 +40,21 @@ def random_inputs(graph: Graph, given: Mapping[str, Any], dims: Mapping[str, int
     for node in graph.inputs:
         if node.name in given:
             continue
-        shape, dtype = [size(extent) for extent in node.dims], node.dtype
+        shape = [size(extent) for extent in node.dims]
         try:
-            if node.binds:
-                array = np.array(values[node.binds[0][0]])
-            elif dtype.kind in "fc":
-                array = generator.standard_normal(shape, np.float32 if dtype.real.bits < 64 else np.float64)
-                array = array + 1j * generator.standard_normal(shape) if dtype.kind == "c" else array
-            else:
-                array = generator.integers(0, 2 if dtype.kind == "b" else min(limit, dtype.limits[1]), shape)
+            array = values[node.binds[0][0]] if node.binds else _random_array(generator, shape, node.dtype, limit)
         except (MemoryError, ValueError):
             raise InputError(f"cannot make input '{node.name}' with the shape {shape}", node.span) from None
-        inputs[str(node.name)] = np.asarray(array).astype(dtype.numpy, copy=False)
+        inputs[str(node.name)] = np.asarray(array).astype(node.dtype.numpy, copy=False)
     return inputs
+
+
+def _random_array(generator: np.random.Generator, shape: list[int], dtype: DType, limit: int) -> Any:
+    """Integers lie below `limit`. The result is still to be cast to `dtype`."""
+    if dtype.kind not in "fc":
+        return generator.integers(0, 2 if dtype.kind == "b" else min(limit, dtype.limits[1]), shape)
+    array = generator.standard_normal(shape, np.float32 if dtype.real.bits < 64 else np.float64)
+    return array + 1j * generator.standard_normal(shape) if dtype.kind == "c" else array
 
 
 def _index_limit(graph: Graph, values: Mapping[Symbol, int]) -> int | None:

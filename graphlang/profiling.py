@@ -1,6 +1,5 @@
 """Where the time of a compiled graph goes."""
 
-import itertools
 import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -12,7 +11,8 @@ from graphlang.compiled import Artifact, Compiled
 from graphlang.fuse.buffers import Work
 from graphlang.inputs import match_arguments
 from graphlang.ir.graph import Graph
-from graphlang.ir.node import NO_VALUE, PARAMETER
+from graphlang.ir.node import PARAMETER
+from graphlang.view.kernels import with_titles
 from graphlang_runtime import program as p
 from graphlang_runtime.cpu import clocks
 from graphlang_runtime.device import find
@@ -20,7 +20,6 @@ from graphlang_runtime.device import find
 WARM_UP_SECONDS = 0.05
 SECONDS = 0.5
 LEAST_RUNS, MOST_RUNS = 3, 1000
-TITLES = {p.Kernel: "kernel", p.Step: "library call", p.Assign: "reduction"}
 
 
 class Line(NamedTuple):
@@ -81,13 +80,12 @@ def _runs(function: Compiled, arrays: list[Any], seconds: float, least: int) -> 
 
 
 def _titles(program: p.Program, work: Mapping[int, Work]) -> dict[int, str]:
-    """They are numbered as in the viewer."""
-    titles, numbers = {}, itertools.count(1)
-    for statement in clocks.statements(program.body):
-        if item := work.get(id(statement)):
-            title = "check" if item.nodes[0].type is NO_VALUE else f"{TITLES[type(statement)]} {next(numbers)}"
-            titles[id(statement)] = f"{title} ({statement.name})" if isinstance(statement, p.Step) else title
-    return titles
+    """By the `id` of a statement."""
+    ordered = (work[id(statement)] for statement in clocks.statements(program.body) if id(statement) in work)
+    return {
+        id(statement): f"{title} ({statement.name})" if isinstance(statement, p.Step) else title
+        for title, (statement, _) in with_titles(ordered)
+    }
 
 
 def _lines(statement: p.Statement, work: Mapping[int, Work]) -> list[Line]:

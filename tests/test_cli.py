@@ -12,6 +12,7 @@ from click.testing import CliRunner
 
 import graphlang as gl
 from graphlang.cli import main
+from graphlang_runtime.dtypes import BF16
 
 SOURCE = """graph main(x: f32[N], ids: i64[K]) {
   picked = x[ids]
@@ -59,6 +60,12 @@ def test_inputs_from_files():
         *(["--inputs", f"all.{end}"] for end in ("npz", "safetensors", "json")),
     ):
         assert picked(*args)["values"] == [30, 10]
+
+
+def test_bf16_is_read_in_a_new_process_without_asserts():
+    safetensors.numpy.save_file({"x": np.array([1.5], BF16.numpy)}, "x.safetensors")
+    script = "from graphlang.cli.arrays import Path, read_bundle; print(read_bundle(Path('x.safetensors'))['x'])"
+    assert subprocess.check_output([sys.executable, "-O", "-c", script], text=True) == "[1.5]\n"
 
 
 def test_outputs_to_files():

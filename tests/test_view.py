@@ -16,7 +16,7 @@ from graphlang.rewriting.driver import Trace
 from graphlang.rewriting.passes import PASSES, run_passes
 from graphlang.rewriting.trace import show_steps
 from graphlang.view.page import as_html
-from graphlang.view.picture import MAX_WHOLE, PART, split
+from graphlang.view.parts import MAX_WHOLE, PART, split
 from graphlang.view.stages import picture_at
 from graphlang.view.steps import MAX_SIDE, StepRecorder, sketch_step
 from random_programs.generate import generate

@@ -12,9 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphlang.errors import GraphError, InputError
+from graphlang.files import replacing
 from graphlang_runtime.dtypes import BF16, from_numpy
 
 Outputs = dict[str, NDArray[Any]]
+REASONS = {  # for a piece of one of NumPy's messages, what to say in its place
+    "allow_pickle": "it holds pickled objects, which are refused",
+    "Python objects": "it holds pickled objects, which are refused",
+    "mmap length": "the file is cut short",
+}
 
 
 @contextmanager
@@ -22,43 +28,37 @@ def _reading(what: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # a damaged file makes the readers raise many kinds, down to a tokenizer's
-        reason = (
-            "it holds pickled objects, which are refused"
-            if "allow_pickle" in str(error) or "Python objects" in str(error)
-            else "the file is cut short"
-            if "mmap length" in str(error)
-            else getattr(error, "strerror", None) or error
-        )
-        raise InputError(f"cannot read {what}: {reason}") from None
+        reason = next((plain for sign, plain in REASONS.items() if sign in str(error)), None)
+        raise InputError(f"cannot read {what}: {reason or getattr(error, 'strerror', None) or error}") from None
 
 
 def read_value(name: str, text: str) -> Any:
+    """`text` is the value, or names a file that holds it."""
     suffix = Path(text).suffix.lower()
     if suffix in (".npz", ".safetensors"):
         raise InputError(f"cannot read input '{name}' from {text}: a file of named arrays goes to --inputs")
-    with _reading(
-        f"input '{name}' from {text}" if suffix in (".npy", ".json") else f"input '{name}' as JSON, .npy or .json"
-    ):
-        if suffix == ".npy":
-            return np.lib.format.open_memmap(text, mode="r")
-        if suffix == ".json":
-            return json.loads(Path(text).read_bytes())
-        spellings = {"True": "true", "False": "false", "inf": "Infinity", "nan": "NaN"}
-        text = re.sub(
-            r"(?<!\d)\.(?=\d)", "0.", re.sub(r"(?<=\d)\.(?!\d)", ".0", text)
-        )  # `1.` and `.5`, as we print them
-        return json.loads(re.sub(r"\b[A-Za-z]+\b", lambda word: spellings.get(word[0], word[0]), text))
+    if suffix in (".npy", ".json"):
+        with _reading(f"input '{name}' from {text}"):
+            return np.lib.format.open_memmap(text, "r") if suffix == ".npy" else json.loads(Path(text).read_bytes())
+    with _reading(f"input '{name}' as JSON, .npy or .json"):
+        return _parse_literal(text)
+
+
+def _parse_literal(text: str) -> Any:
+    """JSON, or the spellings that we print: `True`, `inf`, `nan`, `1.` and `.5`."""
+    spellings = {"True": "true", "False": "false", "inf": "Infinity", "nan": "NaN"}
+    text = re.sub(r"(?<!\d)\.(?=\d)", "0.", re.sub(r"(?<=\d)\.(?!\d)", ".0", text))
+    return json.loads(re.sub(r"\b[A-Za-z]+\b", lambda word: spellings.get(word[0], word[0]), text))
 
 
 def read_bundle(path: Path) -> dict[str, Any]:
     suffix = path.suffix.lower()
-    if suffix == ".safetensors":
-        import safetensors.numpy
-
-        with _reading(str(path)):
-            assert BF16.numpy  # NumPy must know the dtype before a tensor of it is read
-            return dict(safetensors.numpy.load_file(path))
     with _reading(str(path)):
+        if suffix == ".safetensors":
+            import ml_dtypes  # noqa: F401 (NumPy must know bf16 before a tensor of it is read)
+            import safetensors.numpy
+
+            return dict(safetensors.numpy.load_file(path))
         if suffix == ".npz":
             with path.open("rb") as file, np.lib.npyio.NpzFile(file) as bundle:
                 return dict(bundle)
@@ -118,3 +118,8 @@ WRITERS: dict[str, Callable[[IO[bytes], Outputs], None]] = {
     ".npy": _write_npy,
     ".safetensors": _write_safetensors,
 }
+
+
+def save(outputs: Outputs, path: Path) -> None:
+    with replacing(path) as file:
+        WRITERS[path.suffix.lower()](file, outputs)

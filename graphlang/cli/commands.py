@@ -11,7 +11,6 @@ from graphlang.cli import arrays
 from graphlang.cli.inputs import Inputs, with_inputs
 from graphlang.cli.options import ending_in, main, with_origin
 from graphlang.errors import annotate
-from graphlang.files import replacing
 from graphlang.target import Target
 from graphlang_runtime.device import DEVICES, find
 
@@ -51,27 +50,30 @@ def run(
     if split is not None and engine == "reference":
         raise click.UsageError("--split runs only the compiled engine")
     if split is None:
-        outputs, unsaved = _run_at_once(origin, inputs, device, engine), output
+        outputs = _run_at_once(origin, inputs, device, engine)
     else:
         if not all(map(importlib.util.find_spec, ("dask", "distributed"))):
             raise gl.GraphError("--split needs Dask: pip install 'graphlang[dask]'")
         from graphlang.cli.splitting import Split
 
         blocks, graph = Split(split, rows, scheduler), origin.build()
-        outputs, unsaved = blocks.outputs(graph, device, inputs.of(graph)), output if as_json else None
-        if output and not as_json:
-            blocks.save(outputs, output)
-        else:
-            outputs = dict(zip(outputs, blocks.compute(list(outputs.values()))))
-    if unsaved:
-        with replacing(unsaved) as file:
-            arrays.WRITERS[unsaved.suffix.lower()](file, outputs)
+        lazy = blocks.outputs(graph, device, inputs.of(graph))
+        if output and not as_json:  # nothing is printed, so no output need be in memory whole
+            blocks.save(lazy, output)
+            return _report_saved(lazy, output)
+        outputs = dict(zip(lazy, blocks.compute(list(lazy.values()))))
+    if output:
+        arrays.save(outputs, output)
     if as_json:
         click.echo(arrays.as_json(outputs))
     elif output:
-        click.echo(f"wrote {', '.join(arrays.heading(*item) for item in outputs.items())} to {output}", err=True)
+        _report_saved(outputs, output)
     else:
         click.echo(arrays.as_text(outputs))
+
+
+def _report_saved(outputs: arrays.Outputs, path: Path) -> None:
+    click.echo(f"wrote {', '.join(arrays.heading(*item) for item in outputs.items())} to {path}", err=True)
 
 
 def _run_at_once(origin: api.Origin, inputs: Inputs, device: str, engine: str) -> arrays.Outputs:
@@ -99,9 +101,8 @@ def check(origin: api.Origin, strict: bool) -> None:
         click.echo("\n" + annotate(f"requires {requirement.condition}", requirement.span))
         click.echo(f"  otherwise: {requirement.message}")
         if requirement.counterexample:
-            click.echo(
-                f"  broken by: {', '.join(f'{name} = {value}' for name, value in requirement.counterexample.items())}"
-            )
+            sizes = ", ".join(f"{name} = {value}" for name, value in requirement.counterexample.items())
+            click.echo(f"  broken by: {sizes}")
         if requirement.clause:
             click.echo(f"  to state it: {requirement.clause}")
     count = len(graph.requirements)

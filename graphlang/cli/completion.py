@@ -26,17 +26,5 @@ def files(*suffixes: str) -> Completer:
 
 
 def names(choices: Callable[[], list[str]]) -> Completer:
-    """`choices` is called only then, since it may load the compiler."""
+    """`choices` is not called until Tab is pressed."""
     return lambda context, option, start: [CompletionItem(name) for name in choices() if name.startswith(start)]
-
-
-def passes() -> list[str]:
-    from graphlang.rewriting.passes import PASSES
-
-    return list(PASSES)
-
-
-def stages() -> list[str]:
-    from graphlang.view.stages import STAGES
-
-    return STAGES

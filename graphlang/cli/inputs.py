@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import click
 
 from graphlang.cli import arrays, completion
-from graphlang.cli.options import pairs, sizes
+from graphlang.cli.options import pairs, sampling_options
 
 if TYPE_CHECKING:
     from graphlang.ir.graph import Graph
@@ -56,8 +56,7 @@ def with_inputs(command: Callable[..., None]) -> Callable[..., None]:
         help="Inputs from a .npz, .safetensors or .json file.",
     )
     @click.option("--random", is_flag=True, help="Make up the inputs that are not given.")
-    @click.option("--dim", "dims", multiple=True, metavar="NAME=SIZE", callback=sizes, help="A size for --random.")
-    @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True, help="The seed for --random.")
+    @sampling_options("--random")
     @functools.wraps(command)
     def gathering(*arguments: Any, **options: Any) -> None:
         inputs = Inputs(*map(options.pop, Inputs._fields))

@@ -12,6 +12,8 @@ from graphlang.api import IMPORTERS, Origin
 from graphlang.cli import completion
 from graphlang.errors import within_resources
 
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+
 
 class _Commands(click.Group):
     def invoke(self, context: click.Context) -> Any:
@@ -33,27 +35,33 @@ def pairs(context: click.Context, option: click.Parameter, texts: tuple[str, ...
     found: dict[str, str] = {}
     for text in texts:
         name, sign, value = (part.strip() for part in text.partition("="))
-        if not sign or name in found:
-            raise click.BadParameter(
-                f"'{name}' is given twice" if sign else f"'{text}' is not of the form {option.metavar}"
-            )
+        if not sign:
+            raise click.BadParameter(f"'{text}' is not of the form {option.metavar}")
+        if name in found:
+            raise click.BadParameter(f"'{name}' is given twice")
         found[name] = value
     return found
 
 
-def sizes(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, int]:
+def _sizes(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, int]:
     try:
         return {name: int(text) for name, text in pairs(context, option, texts).items()}
     except ValueError:
         raise click.BadParameter("a size must be an integer") from None
 
 
+def sampling_options(flag: str) -> Decorator:
+    """--dim and --seed, for the random inputs that `flag` asks for."""
+    dim = click.option("--dim", "dims", multiple=True, metavar="NAME=SIZE", callback=_sizes, help=f"A size for {flag}.")
+    seed = click.option(
+        "--seed", type=click.IntRange(min=0), default=0, show_default=True, help=f"The seed for {flag}."
+    )
+    return lambda command: dim(seed(command))
+
+
+rule_files = completion.files(".rules", ".graph")
 rules_option = click.option(
-    "--rules",
-    multiple=True,
-    type=click.Path(),
-    shell_complete=completion.files(".rules", ".graph"),
-    help="A file of more rewrite rules.",
+    "--rules", multiple=True, type=click.Path(), shell_complete=rule_files, help="A file of more rewrite rules."
 )
 
 
@@ -70,21 +78,15 @@ def with_origin(command: Callable[..., None]) -> Callable[..., None]:
     return reading
 
 
-def _pass_name(context: click.Context, option: click.Parameter, name: str | None) -> str | None:
-    from graphlang.rewriting.passes import PASSES
+def until_option(noun: str, choices: Callable[[], list[str]], **settings: Any) -> Decorator:
+    """Unlike click.Choice, it asks for the `choices` only when it is used, since they load the compiler."""
 
-    if name is not None and name not in PASSES:
-        raise click.BadParameter(f"the passes are {', '.join(PASSES)}")
-    return name
+    def check(context: click.Context, option: click.Parameter, name: str | None) -> str | None:
+        if name is not None and name not in choices():
+            raise click.BadParameter(f"the {noun} are {', '.join(choices())}")
+        return name
 
-
-until_option = click.option(
-    "--until",
-    metavar="PASS",
-    callback=_pass_name,
-    shell_complete=completion.names(completion.passes),
-    help="Stop after this pass: rules, algebra, expand, lower or simplify.",
-)
+    return click.option("--until", metavar="PASS", callback=check, shell_complete=completion.names(choices), **settings)
 
 
 def ending_in(*suffixes: str) -> Callable[[click.Context, click.Parameter, Path | None], Path | None]:

@@ -31,7 +31,7 @@ def profile(origin: Origin, inputs: Inputs, as_json: bool) -> None:
     click.echo(_as_json(found) if as_json else "\n".join(_as_text(found)))
 
 
-def _rate(part: Part) -> float:
+def _gb_per_second(part: Part) -> float:
     return (part.bytes_read + part.bytes_written) / max(part.seconds * 1e9, 1)
 
 
@@ -39,7 +39,7 @@ def _as_json(found: Profile) -> str:
     kernels = [
         part._asdict()
         | {"lines": [line._asdict() for line in part.lines], "share": part.seconds / found.seconds}
-        | {"gb_per_second": _rate(part)}
+        | {"gb_per_second": _gb_per_second(part)}
         for part in found.parts
     ]
     return json.dumps({"runs": found.runs, "seconds": found.seconds, "kernels": kernels})
@@ -64,7 +64,8 @@ def _as_text(found: Profile) -> Iterator[str]:
     yield row("", "calls", "time", "share", "read", "written", "GB/s")
     for part in found.parts:
         moved = (_scaled(count, "B", "kB", "MB", "GB") for count in (part.bytes_read, part.bytes_written))
-        yield click.style(row(part.name, part.calls, *taken(part.seconds), *moved, f"{_rate(part):.1f}"), bold=True)
+        rate = f"{_gb_per_second(part):.1f}"
+        yield click.style(row(part.name, part.calls, *taken(part.seconds), *moved, rate), bold=True)
         for _, number, text in part.lines:
             yield f"{number:6} | {text if len(text) <= LINE_WIDTH else text[: LINE_WIDTH - 3] + '...'}"
     yield row("host code", "", *taken(max(0, found.seconds - sum(part.seconds for part in found.parts))))

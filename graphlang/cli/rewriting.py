@@ -5,19 +5,23 @@ from pathlib import Path
 import click
 
 from graphlang.api import IMPORTERS, Origin
-from graphlang.cli import completion
-from graphlang.cli.options import main, rules_option, sizes, until_option, with_origin
+from graphlang.cli.options import main, rule_files, rules_option, sampling_options, until_option, with_origin
 from graphlang.errors import GraphError, annotate
 from graphlang.files import read_source
 
 
+def _passes() -> list[str]:
+    from graphlang.rewriting.passes import PASSES
+
+    return list(PASSES)
+
+
 @main.command()
 @with_origin
-@until_option
+@until_option("passes", _passes, help="Stop after this pass: rules, algebra, expand, lower or simplify.")
 @click.option("--trace", is_flag=True, help="Show each step as a diff, before the result.")
 @click.option("--verify", is_flag=True, help="Evaluate after each step, and name the first that changes the result.")
-@click.option("--dim", "dims", multiple=True, metavar="NAME=SIZE", callback=sizes, help="A size for --verify.")
-@click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True, help="The seed for --verify.")
+@sampling_options("--verify")
 def rewrite(origin: Origin, until: str | None, trace: bool, verify: bool, dims: dict[str, int], seed: int) -> None:
     """Print the rewritten graph, which is what runs."""
     from graphlang.rewriting.driver import Trace
@@ -41,14 +45,7 @@ def rewrite(origin: Origin, until: str | None, trace: bool, verify: bool, dims: 
 
 
 @main.command()
-@click.argument(
-    "files",
-    nargs=-1,
-    required=True,
-    type=click.Path(),
-    metavar="FILE...",
-    shell_complete=completion.files(".rules", ".graph"),
-)
+@click.argument("files", nargs=-1, required=True, type=click.Path(), metavar="FILE...", shell_complete=rule_files)
 @rules_option
 @click.option("--finite", is_flag=True, help="Overlook NaN, infinities and the sign of zero.")
 def verify(files: tuple[str, ...], rules: tuple[str, ...], finite: bool) -> None:

@@ -4,8 +4,8 @@ import os
 import sys
 import tempfile
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Mapping, Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -69,7 +69,9 @@ class Split(NamedTuple):
             if suffix == ".npy" and len(outputs) == 1:
                 self._store(list(outputs.values()), [Path(file.name)])
             elif suffix == ".npz":
-                with _scratch(path, len(outputs)) as members, zipfile.ZipFile(file, "w") as bundle:
+                scratch = tempfile.TemporaryDirectory(suffix=".partial", prefix=".", dir=path.absolute().parent)
+                with scratch as folder, zipfile.ZipFile(file, "w") as bundle:
+                    members = [Path(folder, f"{k}.npy") for k in range(len(outputs))]
                     self._store(list(outputs.values()), members)
                     for name, member in zip(outputs, members):
                         bundle.write(member, f"{name}.npy")
@@ -93,9 +95,3 @@ def _blocks(array: NDArray[Any], axis: int, rows: int) -> Any:
     source = MappedFile(Path(file), array) if file else array
     chunks = {k: rows if k == axis else -1 for k in range(array.ndim)}
     return da.from_array(source, chunks, name=False, meta=np.empty((0,) * array.ndim, array.dtype), inline_array=True)
-
-
-@contextmanager
-def _scratch(beside: Path, count: int) -> Iterator[list[Path]]:
-    with tempfile.TemporaryDirectory(".partial", ".", beside.absolute().parent) as folder:
-        yield [Path(folder, f"{k}.npy") for k in range(count)]

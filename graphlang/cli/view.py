@@ -8,17 +8,14 @@ from pathlib import Path
 import click
 
 from graphlang import api
-from graphlang.cli import completion
-from graphlang.cli.options import ending_in, main, with_origin
+from graphlang.cli.options import ending_in, main, until_option, with_origin
 from graphlang.files import replacing
 
 
-def _stage(context: click.Context, option: click.Parameter, name: str) -> str:
+def _stages() -> list[str]:
     from graphlang.view.stages import STAGES
 
-    if name not in STAGES:
-        raise click.BadParameter(f"the stages are {', '.join(STAGES)}")
-    return name
+    return STAGES
 
 
 @contextmanager
@@ -42,13 +39,11 @@ def _without_collection() -> Iterator[None]:
     callback=ending_in(".html", ".svg", ".png", ".dot"),
     help="A .html page of every step, or a .svg, .png or .dot picture of one stage.  [default: FILE's name with .html]",
 )
-@click.option(
-    "--until",
-    metavar="PASS",
+@until_option(
+    "stages",
+    _stages,
     default="kernels",
     show_default=True,
-    callback=_stage,
-    shell_complete=completion.names(completion.stages),
     help="Stop at this stage: source, one of rewrite's passes, or kernels.",
 )
 @_without_collection()
@@ -56,7 +51,7 @@ def view(origin: api.Origin, output: Path | None, until: str) -> None:
     """Draw a graph and its rewriting."""
     from graphlang.view.dot import as_dot, render
     from graphlang.view.page import as_html
-    from graphlang.view.picture import split
+    from graphlang.view.parts import split
     from graphlang.view.stages import picture_at
 
     graph, file = origin.build(), Path(origin.source.name)

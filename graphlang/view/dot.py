@@ -7,7 +7,8 @@ from html import escape
 
 from graphlang.ir.graph import Graph
 from graphlang.view.listings import Listing
-from graphlang.view.picture import Box, Picture, abridge, shorten, split
+from graphlang.view.parts import split
+from graphlang.view.picture import Box, Picture, abridge, shorten
 from graphlang.view.sketch import sketch_graph
 
 # The fill and the line of each kind of box, as in the page's light theme.
@@ -41,7 +42,8 @@ def _statements(picture: Picture, prefix: str, margin: str) -> Iterator[str]:
     def within(group: Box | None, indent: str) -> Iterator[str]:
         for box in members[group]:
             fill, line = COLOURS.get(box.kind, PLAIN) if box.change != "context" else PLAIN
-            look = f'fillcolor="{fill}", color="{line}", tooltip="{_text(shorten(_hint(box), 200))}"'
+            hint = _text(shorten(f"{box.title} {box.detail}".strip(), 200))
+            look = f'fillcolor="{fill}", color="{line}", tooltip="{hint}"'
             title = _text(shorten(box.title, 60))
             if box in members:
                 yield f"{indent}subgraph cluster_{ids[box]} {{"
@@ -55,16 +57,11 @@ def _statements(picture: Picture, prefix: str, margin: str) -> Iterator[str]:
 
     yield from within(None, margin)
     for source, target, is_size in picture.links:
-        label = _text(
-            shorten(source.name if is_size else ": ".join(filter(None, (abridge(source.name), source.type))), 60)
-        )
-        yield f'{margin}{ids[source]} -> {ids[target]} [label=" {label}"{", style=dashed" * is_size}]'
+        value = source.name if is_size else ": ".join(filter(None, (abridge(source.name), source.type)))
+        style = ", style=dashed" if is_size else ""
+        yield f'{margin}{ids[source]} -> {ids[target]} [label=" {_text(shorten(value, 60))}"{style}]'
     for above, below in picture.guides():
         yield f"{margin}{ids[above]} -> {ids[below]} [style=invis]"
-
-
-def _hint(box: Box) -> str:
-    return f"{box.title} {box.detail}".strip()
 
 
 def as_dot(parts: list[Picture], caption: str = "") -> str:

@@ -1,6 +1,6 @@
 """The last stage: a lowered graph with its nodes grouped by kernel. A node that several compute is drawn in each."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
 
 from graphlang.fuse.buffers import Work
@@ -15,6 +15,13 @@ from graphlang_runtime import program as p
 TITLES = {p.Kernel: "kernel", p.Step: "library call", p.Assign: "reduction"}
 CHECK = "check"
 MAX_REPEATS = 1000  # nodes drawn again; after that, a node is drawn only in the first kernel that computes it
+
+
+def with_titles(work: Iterable[Work]) -> Iterator[tuple[str, Work]]:
+    """Numbers `work`, which is in the order of the program. `profile` shows the same titles."""
+    numbers = count(1)
+    for item in work:
+        yield CHECK if item.nodes[0].type is NO_VALUE else f"{TITLES[type(item.statement)]} {next(numbers)}", item
 
 
 class _KernelSketch(Sketch):
@@ -33,10 +40,9 @@ class _KernelSketch(Sketch):
         self.fused: set[Node] = set()
         self.computed = {node for item in work for node in item.nodes}
         self.ending_at: dict[Node | None, list[tuple[str, Work, list[Node]]]] = {}
-        numbers, spare = count(1), MAX_REPEATS
-        for item in sorted(work, key=lambda item: program.excerpts[id(item.statement)].start):
+        spare = MAX_REPEATS
+        for title, item in with_titles(sorted(work, key=lambda item: program.excerpts[id(item.statement)].start)):
             owner, members = item.nodes[0], self.members(item)
-            title = CHECK if owner.type is NO_VALUE else f"{TITLES[type(item.statement)]} {next(numbers)}"
             repeated = self.fused.intersection(members[:-1])
             if (spare := spare - len(repeated)) < 0:
                 members = [node for node in members if node not in repeated]

@@ -75,7 +75,7 @@ class Layouts:
         self.known: dict[str, int] = {}
 
     def index(self, picture: Picture) -> int:
-        ids = {box: k for k, box in enumerate([*picture.groups, *picture.boxes])}
+        ids = picture.numbering()
         dot = _dot(picture, ids)
         if dot not in self.known:
             self.known[dot] = len(self.all)

@@ -18,8 +18,9 @@ from graphlang.rewriting.trace import has_pattern
 from graphlang.view.kernels import CHECK, sketch_kernels
 from graphlang.view.layout import Layouts, labels
 from graphlang.view.listings import Listing
-from graphlang.view.picture import Box, Picture, shorten, split
-from graphlang.view.sketch import sketch_graph
+from graphlang.view.parts import split
+from graphlang.view.picture import Box, Excerpt, Picture, shorten
+from graphlang.view.sketch import is_literal, sketch_graph
 from graphlang.view.stages import KERNELS, SOURCE
 from graphlang.view.steps import StepRecorder, sketch_step
 from graphlang_grammar import Source, Span
@@ -64,13 +65,18 @@ class _Data:
         first, last = bisect_right(starts, span.start) - 1, bisect_right(starts, span.end) - 1
         return [document, first, span.start - starts[first], last, span.end - starts[last]]
 
+    def excerpt(self, excerpt: Excerpt | None) -> list[int] | None:
+        """The document and the range of lines. A step's lines are in no document."""
+        if excerpt is None or id(excerpt.listing) not in self.listings:
+            return None
+        return [self.listings[id(excerpt.listing)][0], excerpt.start, excerpt.stop]
+
     def box(self, box: Box, ids: dict[Box, int], keys: dict[Box, int]) -> list[Any]:
-        listed = box.excerpt and id(box.excerpt.listing) in self.listings
         row = [
             *map(self.string, (box.kind, box.change, *labels(box))),
             box.group and ids[box.group],
             self.span(box.span),
-            [self.listings[id(box.excerpt.listing)][0], *box.excerpt[1:]] if box.excerpt and listed else None,
+            self.excerpt(box.excerpt),
             None if box.original is None else [box.part, keys[box.original]],
         ]
         while row[-1] is None:
@@ -78,7 +84,7 @@ class _Data:
         return row
 
     def pictures(self, parts: list[Picture]) -> list[dict[str, Any]]:
-        indices = [{box: k for k, box in enumerate([*part.groups, *part.boxes])} for part in parts]
+        indices = [part.numbering() for part in parts]
         keys = {box: k for ids in indices for box, k in ids.items()}
         return [
             {
@@ -96,7 +102,7 @@ class _Data:
             before, listing = listing, listing if listing and listing.graph is graph else Listing(graph)
             if before is None or listing.lines != before.lines:
                 document, parts = self.listing("Graph", listing.lines), self.pictures(split(sketch_graph(listing)))
-                stages.append({"name": name, "ops": _count(graph), "listing": document, "parts": parts})
+                stages.append({"name": name, "ops": _count_ops(graph), "listing": document, "parts": parts})
             else:
                 self.listings[id(listing.lines)] = document, listing.lines
                 stages.append({"name": name, "same": True})
@@ -123,10 +129,10 @@ class _Data:
         }
 
 
-def _count(graph: Graph) -> int:
+def _count_ops(graph: Graph) -> int:
     def inside(nodes: Sequence[Node]) -> int:
         bodies = (region for node in nodes if not node.op.is_composite for region in node.regions)
-        return sum(node.op.name != "scalar" for node in nodes) + sum(inside(body.nodes) for body in bodies)
+        return sum(not is_literal(node) for node in nodes) + sum(inside(body.nodes) for body in bodies)
 
     return inside(graph.body.nodes)
 

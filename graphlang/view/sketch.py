@@ -63,6 +63,9 @@ class Sketch:
         box.title, box.name = box.name, ""
         return box
 
+    def link(self, used: Node | Symbol, box: Box) -> None:
+        self.picture.links.append(Link(self.boxes[used], box, is_size=isinstance(used, Symbol)))
+
     def feed(self, box: Box, operands: Any) -> None:
         """Links the tensors in `operands` to the box, and the run-time sizes that their shapes do not imply."""
         found = [
@@ -74,7 +77,7 @@ class Sketch:
         uses: list[Node | Symbol] = [*dict.fromkeys(tensors), *sorted(symbols, key=lambda symbol: symbol.order)]
         for used in uses:
             if used in self.boxes:
-                self.picture.links.append(Link(self.boxes[used], box, isinstance(used, Symbol)))
+                self.link(used, box)
             else:
                 self.pending.append((used, box))
 
@@ -147,10 +150,9 @@ class Sketch:
         return self.finish()
 
     def finish(self) -> Picture:
-        late = [
-            Link(self.boxes[used], box, isinstance(used, Symbol)) for used, box in self.pending if used in self.boxes
-        ]
-        self.picture.links += late
+        for used, box in self.pending:
+            if used in self.boxes:
+                self.link(used, box)
         return self.picture
 
 

@@ -7,7 +7,8 @@ from graphlang.ir.node import PARAMETER, Node
 from graphlang.rewriting.driver import Step
 from graphlang.rewriting.trace import Diff, StepPrinter
 from graphlang.view.listings import Recorder
-from graphlang.view.picture import Link, Picture, collapse
+from graphlang.view.parts import collapse
+from graphlang.view.picture import Link, Picture
 from graphlang.view.sketch import Sketch, is_literal, kind_of
 
 MAX_SIDE = 40  # boxes that are removed, or added; the middle of a longer run is collapsed

@@ -70,7 +70,7 @@ class CodePanel {
     this.marked = [];
     const more = (number, line) => {
       const onclick = () => (this.fill(document, line), this.markLines(), this.scrollTo(line, line));
-      return number > 0 ? [html("button", { class: "more", onclick }, `${count(number, "more line")}`)] : [];
+      return number > 0 ? [html("button", { class: "more", onclick }, count(number, "more line"))] : [];
     };
     this.heading.textContent = name;
     this.body.replaceChildren(
