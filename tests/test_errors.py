@@ -54,6 +54,11 @@ def test_the_rendered_message():
         ("return main(x, ids)", "cannot be recursive", "main(x, ids)"),
         ("a, b = x, x, x; return a", "cannot unpack 3 values into 2", "a, b = x, x, x"),
         ("return 9**9**9**9", "out of range", "9**9**9"),
+        ("return [] * 2**70", "at most 65536 items", "[] * 2**70"),
+        ("()(); return x", "only ops and graphs can be called", "()"),
+        ("return clip(x, a_min=1, min=2)", "given 'min' twice", "clip(x, a_min=1, min=2)"),
+        ("return f32(x, dtype=i8)", "f32 has no argument 'dtype'", "f32(x, dtype=i8)"),
+        ("for i in range(N) { if i > 0 { x = i8(x) } }; return x", r":\d+: 'x' is i8.* in one branch", "range(N)"),
     ],
 )
 def test_compile_errors(body, message, culprit):
@@ -74,9 +79,10 @@ def test_compile_errors(body, message, culprit):
         ("graph main(x: f32[N]) -> f32[N + 1] { return x }", "never equal"),
         ("graph main(x: f32[N]) { y = x }", "must end with its one return"),
         ("graph main(x: f32[N]) { return x", "expected '}'"),
+        ("graph main() { return 1 }\nrule r(x) { a, b = x, x, x; -a => b }", "cannot unpack 3 values into 2"),
         ("graph main() { return " + "-" * 5000 + "1 }", "nested too deeply"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_faulty_files(source, message):
     with pytest.raises(gl.CompileError, match=message):

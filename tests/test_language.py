@@ -1,5 +1,8 @@
 """Syntax, names, helpers, annotations and control flow."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -231,6 +234,11 @@ def test_an_annotation_is_checked_even_if_its_value_is_dead(body):
 def test_a_graph_may_have_the_name_of_an_op_that_it_uses():
     graph = gl.parse("graph take(x: f32[N]) { return x[[0, 1]] }")
     assert gl.evaluate(gl.parse(str(graph)), X).tolist() == [3, -1]
+
+
+def test_library_ops_work_when_python_drops_asserts():
+    code = "import graphlang; graphlang.parse('graph main(x: f32[N]) { return relu(x) }')"
+    subprocess.run([sys.executable, "-O", "-c", code], check=True)
 
 
 def test_max_of_a_scalar_with_options_is_a_reduction():

@@ -16,7 +16,7 @@ from graphlang.ops.control import branch
 from graphlang.ops.indexing import get_item
 from graphlang.ops.known import known_size
 from graphlang.ops.sizes import condition
-from graphlang.ops.table import Value
+from graphlang.ops.table import REQUIRED, Value, bind_arguments
 from graphlang.ops.values import Number, astype, tensor, type_of
 from graphlang_grammar import Syntax
 from graphlang_runtime.dtypes import BOOL, DTYPES, DType
@@ -120,7 +120,7 @@ class Expressions:
         b, sequences = self.at(syntax), [side for side in (left, right) if isinstance(side, list | tuple)]
         count = next((side for side in (left, right) if type(side) is int), None)
         if (sign == "+" and len(sequences) == 2) or (sign == "*" and sequences and count is not None):
-            if sum(map(len, sequences)) * (count or 1) > MAX_SEQUENCE:
+            if max(sum(map(len, sequences)), 1) * (count or 1) > MAX_SEQUENCE:
                 raise b.error(f"a list made this way has at most {MAX_SEQUENCE} items")
             return self.bounded(syntax, type(left)([*left, *right]) if count is None else sequences[0] * max(count, 0))
         was_list = any(isinstance(side, Node) and side in b.lists for side in (left, right))
@@ -242,7 +242,7 @@ class Expressions:
         b = self.at(syntax)
         if name not in self.functions:
             if name in DTYPES:
-                return astype(b, *args, dtype=DTYPES[name], **{k: v for k, v in keywords.items() if k != "dtype"})
+                return astype(b, bind_arguments(b, name, {"x": REQUIRED}, args, keywords)["x"], DTYPES[name])
             raise self.at(callee).error(f"unknown op or graph '{name}'{suggest(name, self.functions)}")
         function = self.functions[name]
         if function is OPS.get(name):

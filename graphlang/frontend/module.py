@@ -1,6 +1,5 @@
 """A file's graphs: calls between them, the library written in the language, and the entry's header."""
 
-import functools
 import re
 from collections import ChainMap
 from collections.abc import Callable, Mapping
@@ -98,15 +97,15 @@ class LibraryOp(Definition):
         super().__init__(lambda b: None, name)
         self.text, self.is_composite = text, True
 
-    @functools.cached_property
-    def helper(self) -> Helper:
-        helper = Helper(parse_items(Source("library.graph", self.text))[0], OPS, pinned=True)
-        self.declare(helper.parameters(Builder()))
-        self.build = helper
-        return helper
+    def load(self) -> Helper:
+        if not isinstance(self.build, Helper):
+            helper = Helper(parse_items(Source("library.graph", self.text))[0], OPS, pinned=True)
+            self.declare(helper.parameters(Builder()))
+            self.build = helper
+        return self.build
 
     def __call__(self, b: Builder, /, *args: Value, **keywords: Value) -> Value:
-        assert self.helper
+        self.load()
         within, b.within = b.within, b.within or f"in {self.name}: "
         try:
             return super().__call__(b, *args, **keywords)
@@ -147,7 +146,7 @@ def build_graph(module: Module, folder: Path, entry: str | None, origin: tuple[o
         graph = _build_entry(b, chosen, origin)
     except RecursionError:
         raise b.error("this is nested too deeply") from None
-    assert graph.entry  # a header whose dims cannot be solved is an error now, and not at the first call
+    _ = graph.entry  # a header whose dims cannot be solved is an error now, and not at the first call
     return graph
 
 

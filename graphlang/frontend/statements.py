@@ -64,10 +64,10 @@ class Body(Annotations):
     def on_effect(self, syntax: Syntax, expression: Syntax) -> None:
         if expression.kind == "name" and expression.items[0] in ("break", "continue"):
             raise self.at(syntax).error(f"there is no {expression.items[0]}; put the condition in a while or an if")
-        calls_a_graph = expression.kind == "call" and not isinstance(
-            self.functions.get(expression.items[0].items[-1]), Definition
-        )
-        if self.value(expression) is not None and not calls_a_graph:  # a graph may be called for its checks
+        if self.value(expression) is None:
+            return
+        # A graph may be called for its checks.
+        if expression.kind != "call" or isinstance(self.functions.get(expression.items[0].items[-1]), Definition):
             raise self.at(syntax).error("this value is not used; ops never change their operands")
 
     def on_assert_(self, syntax: Syntax, test: Syntax, message: Syntax | None) -> None:

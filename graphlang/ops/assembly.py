@@ -92,7 +92,8 @@ def pad(b: Builder, x: Node, pad_width: Value, mode: str = "constant", constant_
         raise b.error(f'pad has no mode "{mode}"')
     if isinstance(pad_width, Node) and pad_width.rank:
         flat = sizes(b, ravel(b, pad_width), "pad_width")
-        pad_width = [flat[k : k + 2] for k in range(0, len(flat), 2)]
+        width = 1 if pad_width.dims[-1] == 1 else 2
+        pad_width = [flat[k : k + width] for k in range(0, len(flat), width)]
     fills = _pairs(b, constant_values if mode == "constant" else 0, x.rank, "constant_values")
     padded, borders = x, []
     for axis, widths in enumerate(_pairs(b, pad_width, x.rank, "pad_width")):

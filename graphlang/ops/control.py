@@ -80,6 +80,9 @@ def _loop(b: Builder, op: Op, initial: Values, body: Callable[..., Values], coun
         with b.region([*counters, *carried.values()], assumes) as region:
             results = body(counter.dim, carried) if counter else body(carried)
             b.span = span
+            for key in carried:
+                if isinstance(problem := results[key], CompileError):  # the body left the name with no value
+                    raise b.error(problem.message)
             verdicts = [belief.revise(b, type_of(b, results[belief.name]), counter) for belief in beliefs]
             if settled := all(verdicts):
                 region.yields = [adopt(b, results[belief.name], belief.type.dtype) for belief in beliefs]

@@ -132,15 +132,14 @@ def bind_arguments(
     if len(args) > len(names):
         raise b.error(f"{name} takes at most {len(names)} argument{'s' * (len(names) != 1)}, not {len(args)}")
     given = dict(zip(names, args))
-    keywords = {
-        key if key in names or SYNONYMS.get(key) not in names else SYNONYMS[key]: v for key, v in keywords.items()
-    }
-    for keyword in keywords:
+    for keyword, value in keywords.items():
+        if keyword not in names and SYNONYMS.get(keyword) in names:
+            keyword = SYNONYMS[keyword]
         if keyword not in names:
             raise b.error(f"{name} has no argument '{keyword}'{suggest(keyword, names)}")
         if keyword in given:
             raise b.error(f"{name} is given '{keyword}' twice")
-    given |= keywords
+        given[keyword] = value
     for parameter, default in parameters.items():
         if given.setdefault(parameter, default) is REQUIRED:
             raise b.error(f"{name} needs the argument '{parameter}'")

@@ -120,9 +120,9 @@ class Matcher:
         if isinstance(part, list) or not isinstance(value, Node):
             return True
         if part.kind == "number" or (part.kind == "unary" and part.items[1].kind == "number"):
-            literal = _unfilled(value).operands.get("value") if _unfilled(value).op is scalar else None
-            written = Scope(self.b, {}, {}).value(part)
-            return isinstance(literal, Number) and (abs(literal - written) <= abs(written) / 100 or abs(written) > 6e4)
+            literal = fill.operands["value"] if (fill := _unfilled(value)).op is scalar else None
+            written = Scope(self.b, {}, {}).value(part)  # as a half, it may have rounded or overflowed
+            return isinstance(literal, Number) and (abs(written) > 6e4 or abs(literal - written) <= abs(written) / 100)
         known = bound.get(part.items[0]) if part.kind == "name" else None
         return not isinstance(known, Node) or known in _layers(value) or value.op in (scalar, broadcast_to)
 

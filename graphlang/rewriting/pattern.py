@@ -112,6 +112,10 @@ class Pattern:
             value = Syntax("binary", (target, sign, value), statement.span)
         values = {target: value}
         if target.kind in ("tuple", "list"):
+            if value.kind == "tuple" and len(value.items) != len(target.items):
+                raise CompileError(
+                    f"cannot unpack {len(value.items)} values into {len(target.items)} names", value.span
+                )
             numbers = [Syntax("number", (str(k),), target.span) for k in range(len(target.items))]
             picks = [Syntax("subscript", (value, k), target.span._replace(end=0)) for k in numbers]
             values = dict(zip(target.items, value.items if value.kind == "tuple" else picks))
@@ -223,7 +227,7 @@ class Pattern:
         else:
             return None
         assert isinstance(function, Definition | Helper)
-        helper = function.helper if isinstance(function, LibraryOp) else function
+        helper = function.load() if isinstance(function, LibraryOp) else function
         names = [p.items[0] for p in helper.written] if isinstance(helper, Helper) else helper.parameters
         given = bind_arguments(b, function.name, dict.fromkeys(names), args, keywords)
         return Call(function.name, {name: pattern for name, pattern in given.items() if pattern is not None})
