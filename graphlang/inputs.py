@@ -9,9 +9,7 @@ from numpy.typing import NDArray
 from graphlang.errors import InputError, suggest
 from graphlang_grammar import Span
 from graphlang_runtime.device import Array, Device
-from graphlang_runtime.dtypes import BOOL, DType, from_numpy
-
-MAX_DIM = 2**56
+from graphlang_runtime.dtypes import BOOL, MAX_DIM, DType, from_numpy
 
 
 def _is_real(item: Any) -> bool:

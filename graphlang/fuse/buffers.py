@@ -12,7 +12,7 @@ from graphlang.fuse.tensors import Scope, Tensor
 from graphlang.ir.node import OUT_OF_MEMORY, Node
 from graphlang.ops.movement import copy, flatten, reshape, transpose
 from graphlang_runtime import program as p
-from graphlang_runtime.expr import Expr, load, substitute, var, walk
+from graphlang_runtime.expr import Expr, load, loads_from, reductions, substitute, var, walk
 from graphlang_runtime.loops import always_computed
 from graphlang_runtime.products import find_product
 
@@ -237,8 +237,7 @@ class Buffers:
         if kernel.counters and not _reads_in_step(kernel, buffer):
             update = replace(update, buffer=self.write(update, self.scope))
             kernel = self.kernel(update, self.scope, place)
-        store = replace(kernel.store, length=self.size(product(x.dims)))
-        self.emit(replace(kernel, store=store), buffer, self.scope, node)
+        self.emit(kernel.storing(length=self.size(product(x.dims))), buffer, self.scope, node)
         return buffer
 
     def single(self, tensor: Tensor) -> Expr:
@@ -251,7 +250,7 @@ class Buffers:
     def let_fused(self, name: str, value: Expr, node: Node) -> Expr:
         """`let` for the latest expression, which may have loops of its own."""
         target = self.let(name, value)
-        if any(e.op == "reduce" for e in walk([value])):
+        if reductions(value):
             self.record(self.scope.block[-1], node)
         return target
 
@@ -269,5 +268,5 @@ NOWHERE = var("nowhere")
 
 def _reads_in_step(kernel: p.Kernel, buffer: Expr) -> bool:
     """Whether the kernel reads from `buffer` only the element that it is about to write."""
-    loads = [e for e in walk([kernel.store.value]) if e.op == "load" and e.args[0] is buffer]
+    loads = loads_from(buffer, kernel.store.value)
     return all(e.args[1] is kernel.store.index and e.dtype is kernel.store.value.dtype for e in loads)

@@ -223,7 +223,7 @@ class _Writer(Buffers):
             self.store(x)
         kernel, buffer = self.kernel(x, self.scope, sums_along=axis), var(node.name or "sums")
         self.allocate(self.define(node, buffer=buffer), buffer, self.scope)
-        self.scope.block.append(replace(kernel, store=replace(kernel.store, address=buffer)))
+        self.scope.block.append(kernel.storing(address=buffer))
         self.record(self.scope.block[-1], node)
 
     def step(self, node: Node, operands: dict[str, Any]) -> None:

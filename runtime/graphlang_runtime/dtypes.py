@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+MAX_DIM = 2**56  # far above any memory, and low enough that sums of dims cannot overflow
+
 
 class DType:
     """`kind` is b, i, u, f or c, as in NumPy. There is one object for each type."""

@@ -8,6 +8,7 @@ Addresses are i64.
 from __future__ import annotations
 
 import itertools
+import math
 import operator
 import weakref
 from collections.abc import Callable, Iterable, Iterator
@@ -171,6 +172,10 @@ def integer(value: Expr | int) -> Expr:
     return value if isinstance(value, Expr) else const(value)
 
 
+def product(factors: Iterable[Expr], times: int = 1) -> Expr:
+    return math.prod(factors, start=const(times))
+
+
 COMPARISONS = ("lt", "le", "eq", "ne")
 _FOLD: dict[str, Callable[[int, int], int]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "xor", *COMPARISONS)},
@@ -275,6 +280,15 @@ def walk(roots: Iterable[Expr], children: Callable[[Expr], Iterable[Expr]] = lam
                 seen.add(child)
                 pending.append(child)
     return iter(sorted(seen, key=lambda e: e.serial))
+
+
+def reductions(*roots: Expr) -> list[Expr]:
+    """Each after those inside it."""
+    return [e for e in walk(roots) if e.op == "reduce"]
+
+
+def loads_from(buffer: Expr, *roots: Expr) -> list[Expr]:
+    return [e for e in walk(roots) if e.op == "load" and e.args[0] is buffer]
 
 
 def transform(roots: list[Expr], change: Callable[[Expr, Expr], Expr]) -> list[Expr]:

@@ -1,11 +1,10 @@
 """What every device's schedule asks about a kernel's loops: strides, work, and how to share out a reduction."""
 
 from collections.abc import Iterator, Sequence
-from functools import reduce
 from typing import Literal
 
 from graphlang_runtime.dtypes import I64
-from graphlang_runtime.expr import Expr, binary, const, load, substitute, var, walk
+from graphlang_runtime.expr import Expr, binary, const, load, product, substitute, var, walk
 from graphlang_runtime.program import Kernel, Store
 
 NEAR_STRIDE = 4  # up to here, neighbouring points share their cache lines
@@ -96,6 +95,12 @@ def reducing(e: Expr, counter: Expr, count: Expr, item: Expr) -> Expr:
     return Expr.of("reduce", e.dtype, count, item, *e.args[2:], attr=(counter, *e.attr[1:]))
 
 
+def long_reductions(value: Expr, short: int) -> list[Expr]:
+    """The outermost that are always computed, unless they are known to be `short`."""
+    found = (e for e in always_computed([value]) if e.op == "reduce")
+    return [e for e in found if e.args[1].op == "reduce" or not 0 <= (e.args[0].value or -1) <= short]
+
+
 def in_parts(e: Expr, partials: Expr, most: int, grain: int) -> tuple[Kernel, Expr]:
     """A reduction as a kernel that fills up to `most` partials, and a reduction of those.
 
@@ -115,12 +120,10 @@ def work(kernel: Kernel) -> Expr:
     """Roughly the number of operations on elements, for the host to compute."""
 
     def cost(root: Expr, loops: list[tuple[Expr, Expr]]) -> Expr:
-        def points(count: int) -> Expr:
-            return reduce(Expr.__mul__, [extent for _, extent in loops[:count]], const(1))
-
         parts = list(walk([root], lambda e: () if e.op == "reduce" else e.args))
         inner = [e for e in parts if loops and loops[-1][0] in e.free]
-        total = points(len(loops)) * (1 + sum(e.dtype is not I64 for e in inner) // 8 + 8 * sum(map(is_slow, inner)))
+        each = 1 + sum(e.dtype is not I64 for e in inner) // 8 + 8 * sum(map(is_slow, inner))
+        total = product(extent for _, extent in loops) * each
         for e in parts:
             if e.op == "reduce" and e not in counted:
                 counted.add(e)

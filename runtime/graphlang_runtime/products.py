@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from graphlang_runtime.dtypes import F32, F64
-from graphlang_runtime.expr import Expr, walk
+from graphlang_runtime.expr import Expr, reductions
 from graphlang_runtime.loops import NEAR_STRIDE, always_valid, is_strided
 from graphlang_runtime.program import Kernel
 
@@ -30,10 +30,10 @@ class Product(NamedTuple):
 
 def find_product(kernel: Kernel) -> Product | None:
     value = kernel.store.value
-    reductions = [e for e in walk([value, kernel.store.guard, kernel.store.index]) if e.op == "reduce"]
-    if len(reductions) != 1 or len(kernel.counters) < 2:
+    totals = reductions(value, kernel.store.guard, kernel.store.index)
+    if len(totals) != 1 or len(kernel.counters) < 2:
         return None
-    (total,), column = reductions, kernel.counters[-1]
+    (total,), column = totals, kernel.counters[-1]
     depth, item, _, combine = total.args
     if total.dtype not in (F32, F64) or (combine.op, item.op) != ("add", "mul") or depth.free & {*kernel.counters}:
         return None

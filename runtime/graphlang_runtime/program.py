@@ -6,13 +6,14 @@ to compute and nothing of how; each device brings its own schedule.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field, fields
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from graphlang_runtime.dtypes import BOOL, DType
-from graphlang_runtime.expr import Expr, call, const, integer, var
+from graphlang_runtime.expr import Expr, call, const, integer, product, var
 
 OUT_OF_MEMORY = 0  # the failure of every program for a vector of its own, such as a table; it takes the length
 
@@ -25,6 +26,10 @@ class Array:
     dtype: DType
     shape: tuple[Expr, ...]
     strides: tuple[Expr, ...] = ()  # variables, for an input of the CPU that is in another order
+
+    @property
+    def nbytes(self) -> Expr:
+        return product(self.shape, self.dtype.size)
 
 
 @dataclass(frozen=True)
@@ -100,6 +105,10 @@ class Kernel(Statement):
     streams: Expr | None = None  # set by a device: whether to write past its cache
     in_registers: bool = False  # set by a device: a small, fixed box of two loops, to be done all at once
 
+    def storing(self, **changes: Any) -> Kernel:
+        """The same loops, with some fields of the store changed."""
+        return replace(self, store=replace(self.store, **changes))
+
 
 @dataclass
 class Allocate(Statement):
@@ -157,6 +166,20 @@ class Return(Statement):
 
 class Block(list[Statement]):
     pass
+
+
+def statements(block: Sequence[Statement]) -> Iterator[Statement]:
+    """At any depth, in the order in which they are written."""
+    for statement in block:
+        yield statement
+        for inner in statement.blocks:
+            yield from statements(inner)
+
+
+def mentions(block: Block) -> Counter[Expr]:
+    """How many statements use or set each variable."""
+    own = (s.cond.free if isinstance(s, If | While) else () if s.blocks else s.variables for s in statements(block))
+    return Counter(variable for variables in own for variable in variables)
 
 
 @dataclass
@@ -237,11 +260,12 @@ class Code:
             yield
         self.add(While(cond, body))
 
+    def count(self, name: str, stop: Expr | int) -> AbstractContextManager[Expr]:
+        return self.span(name, 0, stop)
+
     @contextmanager
-    def count(self, name: str, stop: Expr | int) -> Iterator[Expr]:
-        counter = var(name)
-        with self.into(Block()) as body:
+    def span(self, name: str, start: Expr | int, stop: Expr | int, step: Expr | int = 1) -> Iterator[Expr]:
+        counter = self.let(name, start)
+        with self.repeat(counter < stop):
             yield counter
-            self.set(counter, counter + 1)
-        self.set(counter, 0)
-        self.add(While(counter < stop, body))
+            self.set(counter, counter + step)

@@ -1,31 +1,17 @@
 """Recognises a loop that scatters: each trip only works out a place, and writes a window there."""
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import replace
 
 from graphlang_runtime import program as p
 from graphlang_runtime.expr import Expr, substitute
 
 
-def statements(block: p.Block) -> Iterator[p.Statement]:
-    for statement in block:
-        yield statement
-        for inner in statement.blocks:
-            yield from statements(inner)
-
-
-def mentions(block: p.Block) -> Counter[Expr]:
-    """How many statements use or set each variable."""
-    own = (s.cond.free if isinstance(s, p.If | p.While) else () if s.blocks else s.variables for s in statements(block))
-    return Counter(variable for variables in own for variable in variables)
-
-
 def find_scatter(loop: p.While, everywhere: Counter[Expr]) -> p.Kernel | None:
     """All the trips as one kernel, whose first loop still has an order. `everywhere` has the program's mentions."""
     if loop.cond.op != "lt" or len(loop.body) < 2 or not isinstance(kernel := loop.body[-2], p.Kernel):
         return None
-    (counter, count), inside, store = loop.cond.args, mentions(p.Block([loop])), kernel.store
+    (counter, count), inside, store = loop.cond.args, p.mentions(p.Block([loop])), kernel.store
     known: dict[Expr, Expr] = {}
     for statement in loop.body[:-2]:
         if not isinstance(statement, p.Assign) or statement.target in known:

@@ -3,15 +3,14 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from graphlang_runtime import program as p
+from graphlang_runtime.cpu.schedule import SHORT_REDUCTION
 from graphlang_runtime.dtypes import I64
-from graphlang_runtime.expr import Expr, const, load, stack, substitute, var, walk
+from graphlang_runtime.expr import Expr, const, load, product, reductions, stack, substitute, var, walk
 
 FIGURES = ("calls", "nanoseconds", "bytes read", "bytes written")
-SHORT_REDUCTION = 16  # one known to be this short takes less time than reading the clock
 UNKNOWN = 1 << 31  # a count that the host cannot work out; the size of the buffer then bounds what is read
 
 
@@ -23,19 +22,11 @@ def with_clocks(program: p.Program) -> tuple[p.Program, list[p.Statement]]:
     figures = p.Array(writer.figures, I64, (const(len(FIGURES) * len(writer.timed)),))
     start.add(p.Allocate(figures, p.OUT_OF_MEMORY))
     start.add(p.Kernel((position,), figures.shape, p.Store(figures.buffer, position, const(0))))
-    given = {array.buffer: _bytes(array) for array in program.inputs}
+    given = {array.buffer: array.nbytes for array in program.inputs}
     for buffer, size in writer.sizes.items():
         start.set(size, given.get(buffer, 0))
     body = p.Block([*start.block, *writer.code.block])
     return replace(program, body=body, outputs=[*program.outputs, figures]), writer.timed
-
-
-def statements(block: Sequence[p.Statement]) -> Iterator[p.Statement]:
-    """At any depth, in the order in which they are written."""
-    for statement in block:
-        yield statement
-        for inner in statement.blocks:
-            yield from statements(inner)
 
 
 def _is_bulk(statement: p.Statement) -> bool:
@@ -49,12 +40,8 @@ def _is_bulk(statement: p.Statement) -> bool:
 
 
 def _reduces(value: Expr) -> bool:
-    counts = [e.args[0].value for e in walk([value]) if e.op == "reduce"]
+    counts = [e.args[0].value for e in reductions(value)]
     return None in counts or math.prod(counts) > SHORT_REDUCTION
-
-
-def _bytes(array: p.Array) -> Expr:
-    return math.prod(array.shape, start=const(array.dtype.size))
 
 
 def _terms(total: Expr) -> frozenset[Expr]:
@@ -71,7 +58,7 @@ class _Writer:
     def block(self, block: p.Block) -> None:
         for statement in block:
             # A loop over single elements is timed as a whole, since the clock would be slower than its body.
-            is_serial = isinstance(statement, p.While) and not any(map(_is_bulk, statements(statement.body)))
+            is_serial = isinstance(statement, p.While) and not any(map(_is_bulk, p.statements(statement.body)))
             if not self.traffic and (is_serial or _is_bulk(statement)):
                 self.time(statement)
             else:
@@ -107,7 +94,7 @@ class _Writer:
             case p.While(cond, body):
                 statement = p.While(cond, self.inner(body))
             case p.Allocate(array):
-                code.set(self.sizes[array.buffer], _bytes(array))
+                code.set(self.sizes[array.buffer], array.nbytes)
             case p.Swap(first, second):
                 kept = code.let("kept", self.sizes[first])
                 code.set(self.sizes[first], self.sizes[second])
@@ -118,13 +105,13 @@ class _Writer:
         """The bytes that it reads and writes, apart from its blocks."""
         match statement:
             case p.Kernel(counters, extents, store):
-                written = math.prod((extent.max(0) for extent in extents), start=const(store.value.dtype.size))
+                written = product((extent.max(0) for extent in extents), store.value.dtype.size)
                 return self.read([store.value, store.guard, store.index], dict(zip(counters, extents))), written
             case p.Assign(_, value) | p.If(value):
                 return self.read([value], {}), const(0)
             case p.Step(_, _, result, operands):
-                parts = (_bytes(view.array).min(self.sizes[view.array.buffer]) for view in operands)
-                return sum(parts, const(0)), _bytes(result)
+                parts = (view.array.nbytes.min(self.sizes[view.array.buffer]) for view in operands)
+                return sum(parts, const(0)), result.nbytes
         return const(0), const(0)
 
     def read(self, roots: list[Expr], extents: dict[Expr, Expr]) -> Expr:
@@ -132,7 +119,7 @@ class _Writer:
 
         Loads that differ only in their counters are passes over the same elements, as in a softmax.
         """
-        extents = extents | {e.attr[0]: e.args[0] for e in walk(roots) if e.op == "reduce"}
+        extents = extents | {e.attr[0]: e.args[0] for e in reductions(*roots)}
         known = {c: const(UNKNOWN) if n.reads_memory or n.free & extents.keys() else n for c, n in extents.items()}
         passes: dict[Expr, dict[object, Expr]] = defaultdict(dict)
         for e in walk(roots):

@@ -3,7 +3,6 @@
 The builtin's `self` is a tuple whose first item raises a failure. The GIL is released once there is enough to do.
 """
 
-import math
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
@@ -12,7 +11,7 @@ from graphlang_runtime import program as p
 from graphlang_runtime.cpu import objects
 from graphlang_runtime.cpu.native import WORD, read
 from graphlang_runtime.dtypes import BOOL
-from graphlang_runtime.expr import Expr, call, const, load, overflows, select, stack, var
+from graphlang_runtime.expr import Expr, call, const, load, overflows, product, select, stack, var
 
 ENTRY = "graphlang_entry"
 POLL_WORK = 1 << 26  # operations between looks for Ctrl-C
@@ -201,7 +200,7 @@ class Entry(ABC):
         for extent in array.shape:
             too_large |= overflows("mul", size, extent.max(1))
             size *= extent.max(1)
-        empty = math.prod((extent.min(1) for extent in array.shape), start=const(1))
+        empty = product(extent.min(1) for extent in array.shape)
         needed = code.let("needed", select(too_large, MAX_BYTES, (size * empty).min(MAX_BYTES)))
         with code.when(needed > read(slot, 1)):
             code.set(array.buffer, self.reserve(slot, needed))
@@ -215,9 +214,6 @@ def places(memory: Expr, values: Sequence[Expr]) -> list[Expr]:
 
 
 def _most_values(block: p.Block) -> int:
-    most = 0
-    for statement in block:
-        if isinstance(statement, p.Fail | p.Allocate):
-            most = max(most, len(statement.values if isinstance(statement, p.Fail) else statement.array.shape))
-        most = max([most, *map(_most_values, statement.blocks)])
-    return most
+    """That a failure reports. A device adds its own, for lack of memory, which has one."""
+    failing = (s for s in p.statements(block) if isinstance(s, p.Fail | p.Allocate))
+    return max([1, *(len(s.values if isinstance(s, p.Fail) else s.array.shape) for s in failing)])

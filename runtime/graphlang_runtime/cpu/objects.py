@@ -4,7 +4,7 @@ They hold the GIL unless they say otherwise.
 """
 
 from graphlang_runtime.cpu.native import WORD, native, read
-from graphlang_runtime.dtypes import BOOL, F32, F64, I32
+from graphlang_runtime.dtypes import BOOL, F32, F64, I32, MAX_DIM
 from graphlang_runtime.expr import Expr, call, const, load, select, stack, symbol, when
 from graphlang_runtime.program import Code
 
@@ -14,7 +14,6 @@ TYPE = HEADER - WORD
 DATA, RANK, SHAPE, STRIDES, DESCRIPTOR, FLAGS = (HEADER + WORD * field for field in (0, 1, 2, 3, 5, 6))
 CONTIGUOUS_AND_ALIGNED = 0x101
 WRITEABLE = 0x400
-MAX_DIM = 1 << 56
 F32_MAX = 3.4028234663852886e38
 TUPLE_LENGTH, TUPLE_ITEMS = HEADER, tuple.__basicsize__
 MOST_COPIED = 1 << 16  # elements; a larger strided input may be better read where it is

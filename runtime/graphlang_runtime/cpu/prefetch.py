@@ -1,7 +1,7 @@
 """Asks for memory ahead of the loads that the processor cannot foresee."""
 
 from graphlang_runtime.cpu.tasks import corner
-from graphlang_runtime.expr import Expr, const, load, prefetching, substitute, walk
+from graphlang_runtime.expr import Expr, const, load, prefetching, reductions, substitute, walk
 from graphlang_runtime.loops import is_near, strides
 from graphlang_runtime.program import Kernel
 
@@ -13,14 +13,14 @@ STRIPS_AHEAD = 8
 def with_prefetches(kernel: Kernel, wanted: Expr, later: dict[Expr, Expr] | None = None) -> Expr:
     """The kernel's value. `later` gives a counter's value some trips on, where that is not simply a greater one."""
     value, extents = kernel.store.value, dict(zip(kernel.counters, kernel.extents))
-    reductions = [e for e in walk([value]) if e.op == "reduce"]
-    if not kernel.store.guard.value or any(e.args[0].free & extents.keys() for e in reductions):
+    totals = reductions(value)
+    if not kernel.store.guard.value or any(e.args[0].free & extents.keys() for e in totals):
         return value
     changed, served = {}, set()
     for e in walk([value], lambda e: e.args[:1] if e.op == "when" and not e.attr else e.args):
         if e.op == "load" and e.args[0] not in served:
             served.add(e.args[0])
-            if place := _ahead(e.args[1], extents, [total.attr[0] for total in reductions], later):
+            if place := _ahead(e.args[1], extents, [total.attr[0] for total in totals], later):
                 changed[e] = load(e.dtype, prefetching(e.args[0], corner(e, place), wanted), e.args[1])
     return substitute([value], changed)[0]
 

@@ -6,7 +6,6 @@ left factor is read where it is. The rest of the kernel runs on each few rows as
 Sums are made in a fixed order, so they do not depend on how the rows are shared out.
 """
 
-import math
 from dataclasses import replace
 
 from graphlang_runtime.cpu.packing import Packing
@@ -14,7 +13,7 @@ from graphlang_runtime.cpu.tasks import Tasks, corner
 from graphlang_runtime.cpu.tiles import Tiles
 from graphlang_runtime.cpu.transposing import transposing
 from graphlang_runtime.dtypes import BOOL
-from graphlang_runtime.expr import Expr, const, load, select, substitute, when
+from graphlang_runtime.expr import Expr, const, load, product, select, substitute, when
 from graphlang_runtime.loops import ceiling, is_multiple, is_strided, step_along, strides
 from graphlang_runtime.products import Product
 from graphlang_runtime.program import Code, Kernel, Store
@@ -58,7 +57,7 @@ class Multiplication(Tasks):
         """Equal runs, as long as they can be while every thread has some."""
         height, counts = self.extents[self.product.row], self.counts
         del counts[self.product.row]
-        others = math.prod(counts.values(), start=const(1)).max(1)
+        others = product(counts.values()).max(1)
         runs = ceiling(height, PACKED_ROWS if self.packed else MOST_ROWS)
         runs = runs.max(ceiling(const(ENOUGH_TASKS), others).min(height / GROUP)).max(1)
         return ceiling(ceiling(height, runs), 12).max(1) * 12
@@ -67,7 +66,7 @@ class Multiplication(Tasks):
         extents = dict(self.extents)
         height = extents.pop(self.product.row)
         each = (height + 2) * (self.product.depth.max(0) + 2 * FLOPS_PER_OPERATION) / FLOPS_PER_OPERATION
-        return math.prod(extents.values(), start=each)
+        return product(extents.values()) * each
 
     def write(self, code: Code, first: Expr, last: Expr) -> None:
         (total, left, right, row, column), tiles = self.product, self.tiles

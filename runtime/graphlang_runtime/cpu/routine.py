@@ -46,13 +46,6 @@ class Routine(Code):
         with self.otherwise():
             self.run("graphlang_launch", symbol(name), frame, box, 1, 1, work)
 
-    @contextmanager
-    def span(self, name: str, start: Expr, stop: Expr, step: Expr | int = 1) -> Iterator[Expr]:
-        counter = self.let(name, start)
-        with self.repeat(counter < stop):
-            yield counter
-            self.set(counter, counter + step)
-
     def fill(self, address: Expr, count: Expr | int, item: Item) -> None:
         """Sets a vector, in SIMD lanes where that pays."""
         i = var("i")

@@ -1,14 +1,13 @@
 """The library steps that the CPU has as routines. Their operands are contiguous, and their axis is the last."""
 
 import inspect
-import math
 from collections.abc import Callable
 
 from graphlang_runtime import program as p
 from graphlang_runtime.cpu import searching, sorting
 from graphlang_runtime.cpu.routine import Routine
 from graphlang_runtime.dtypes import DTYPES
-from graphlang_runtime.expr import Expr, call, const, var
+from graphlang_runtime.expr import Expr, call, const, product, var
 
 ROUTINES: dict[str, Callable[..., None]] = {
     "sort": sorting.sort,
@@ -20,17 +19,13 @@ ROUTINES: dict[str, Callable[..., None]] = {
 }
 
 
-def size(shape: tuple[Expr, ...]) -> Expr:
-    return math.prod(shape, start=const(1))
-
-
 def invoke(step: p.Step) -> Expr:
     """The call, for a result that is not empty."""
     x, result = step.operands[0].array, step.result
     if ROUTINES[step.name].__module__ == sorting.__name__:
-        sizes = [size(x.shape[:-1]), x.shape[-1], result.shape[-1]]
+        sizes = [product(x.shape[:-1]), x.shape[-1], result.shape[-1]]
     else:
-        sizes = [size(x.shape), size(result.shape), const(step.options.get("side") == "right")]
+        sizes = [product(x.shape), product(result.shape), const(step.options.get("side") == "right")]
     args = [result.buffer, *(view.array.buffer for view in step.operands), *sizes]
     return call(f"graphlang_step_{step.name}_{x.dtype}", *args[: len(_parameters(step.name))])
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from graphlang_runtime.cpu.tasks import Tasks
-from graphlang_runtime.expr import Expr, const, load, stack, substitute, transform, walk, when
+from graphlang_runtime.expr import Expr, const, load, loads_from, reductions, stack, substitute, transform, walk, when
 from graphlang_runtime.loops import always_computed
 from graphlang_runtime.numerics.elementary import expand
 from graphlang_runtime.program import Code, Kernel, Store
@@ -15,7 +15,7 @@ MAX_REDUCTIONS = 8
 
 def spread_into_branches(value: Expr, counters: tuple[Expr, ...]) -> Expr:
     """`f(when(c, x, fill))` as `when(c, f(x), f(fill))`, where `f(fill)` is the same all along the row."""
-    loops = {*counters, *(e.attr[0] for e in walk([value]) if e.op == "reduce")}
+    loops = {*counters, *(e.attr[0] for e in reductions(value))}
 
     def spread(old: Expr, e: Expr) -> Expr:
         choice = next((arg for arg in e.args if arg.op == "when" and arg.attr), None)
@@ -37,7 +37,7 @@ def row_reductions(kernel: Kernel) -> list[Expr]:
     """Those over the length of the last loop that differ from row to row, each after those that it needs."""
     if len(kernel.counters) < 2 or not kernel.store.guard.value:
         return []
-    found = [e for e in walk([kernel.store.value]) if e.op == "reduce"]
+    found = reductions(kernel.store.value)
     row, column = kernel.counters[-2:]
     inner = {column, *(e.attr[0] for e in found)}
     plain = all(row in e.free and not e.free & inner and e.args[0] is kernel.extents[-1] for e in found)
@@ -60,7 +60,7 @@ class Rows(Tasks):
     def worth_keeping(self, total: Expr, value: Expr) -> tuple[Expr, Expr] | None:
         """A slow part of a reduction's item that the result needs too, as each of them has it."""
         store = self.kernel.store
-        if any(e.op == "load" and e.args[0] is store.address for e in walk([value])):
+        if loads_from(store.address, value):
             return None
         for part in reversed(list(always_computed([total.args[1]]))):
             (kept,) = substitute([part], {total.attr[0]: self.column})
@@ -79,7 +79,7 @@ class Rows(Tasks):
                 code.add(Kernel((row, self.column), extents, store, starts=(top, const(0)), streams=streams))
 
             value = kernel.store.value
-            while total := next((e for e in walk([value]) if e.op == "reduce"), None):
+            while total := next(iter(reductions(value)), None):
                 own = total
                 if pair := self.worth_keeping(total, value):  # it waits in the row of the output
                     fill(pair[1])

@@ -1,12 +1,11 @@
 """How a kernel's loops map onto a CPU: which run in SIMD lanes, and which may be split among threads."""
 
 from collections.abc import Sequence
-from functools import reduce
 from typing import NamedTuple
 
 from graphlang_runtime.cpu.native import CACHE_LINE
 from graphlang_runtime.dtypes import BOOL, C128
-from graphlang_runtime.expr import Expr, const, substitute, walk
+from graphlang_runtime.expr import Expr, const, loads_from, product, substitute, walk
 from graphlang_runtime.loops import NEAR_STRIDE, is_near, is_slow, strides
 from graphlang_runtime.program import Kernel
 
@@ -18,6 +17,7 @@ MAX_BORDERS = 8
 SHORT_LOOP = 4  # up to here, a loop of fixed length is unrolled
 STREAM_FROM = 24 << 20  # bytes; an output this large would only push everything else out of the cache
 STREAM_ROW = 1024  # bytes; a shorter row is streamed only if it fills whole cache lines
+SHORT_REDUCTION = 16  # one known to be this short is worth neither a call nor reading the clock
 PARTS = 64  # of a reduction to one value
 LEAST_PART = 1 << 14
 
@@ -78,12 +78,12 @@ def continued(e: Expr) -> Expr | None:
 def streams(kernel: Kernel) -> Expr:
     """Whether to write past the cache, which saves reading each line before it is overwritten."""
     store = kernel.store
-    rereads = any(e.op == "load" and e.args[0] is store.address for e in walk([store.value]))
+    rereads = loads_from(store.address, store.value)
     if rereads or not store.guard.value or strides([store.index], kernel.counters[-1]).get(store.index) != 1:
         return const(False, BOOL)
     loops = 2 if (kernel.extents[-1].value or SHORT_LOOP + 1) <= SHORT_LOOP else 1  # that make a row
-    row = reduce(Expr.__mul__, kernel.extents[-loops:], const(store.value.dtype.size))
-    size = reduce(Expr.__mul__, kernel.extents[:-loops], row)
+    row = product(kernel.extents[-loops:], store.value.dtype.size)
+    size = product(kernel.extents[:-loops]) * row
     pays = (size >= STREAM_FROM) & ((row >= STREAM_ROW) | (row & CACHE_LINE - 1).eq(0))
     return pays & (store.address & store.value.dtype.size - 1).eq(0)  # NumPy aligns complex numbers only by halves
 

@@ -4,7 +4,7 @@ from graphlang_runtime import program as p
 from graphlang_runtime.cpu.folds import FoldEmitter
 from graphlang_runtime.cpu.lanes import Ramp, series
 from graphlang_runtime.cpu.schedule import SHORT_LOOP, choose_lanes
-from graphlang_runtime.expr import Expr, const, select, substitute, walk
+from graphlang_runtime.expr import Expr, const, reductions, select, substitute
 from graphlang_runtime.llvm.emitter import word
 from graphlang_runtime.llvm.operations import INT, Value, constant
 from graphlang_runtime.loops import accesses, strides
@@ -21,7 +21,7 @@ class SimdEmitter(FoldEmitter):
     def tile(self, kernel: p.Kernel) -> None:
         """Each row is one long vector. The rows share the loop of a sum of products, or are a transposed load."""
         (i, j), (height, width), store = kernel.counters, (extent.value for extent in kernel.extents), kernel.store
-        shared = next((e for e in walk([store.value]) if e.op == "reduce"), store.value)
+        shared = next(iter(reductions(store.value)), store.value)
         if shared.op == "load":
             with self.lanes(i, height, None), self.scope({i: Ramp(word(0), 1)}):
                 rows = self.transposed([self.value_at(shared, j, column) for column in range(width)])

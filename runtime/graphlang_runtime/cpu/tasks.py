@@ -1,6 +1,5 @@
 """Kernels that need more than a plain nest of loops are cut into numbered tasks, which threads share out."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -8,7 +7,7 @@ from contextlib import contextmanager
 from graphlang_runtime import loops
 from graphlang_runtime.cpu.memory import SCRATCH_BYTES
 from graphlang_runtime.cpu.native import CACHE_LINE
-from graphlang_runtime.expr import Expr, call, const, substitute
+from graphlang_runtime.expr import Expr, call, const, product, substitute
 from graphlang_runtime.program import Code, Kernel
 
 
@@ -41,7 +40,7 @@ class Tasks(ABC):
         return {k: loops.ceiling(extent, self.sides.get(k, 1)) for k, extent in self.extents.items()}
 
     def number(self) -> Expr:
-        return math.prod(self.counts.values(), start=const(1))
+        return product(self.counts.values())
 
     def work(self) -> Expr:
         return loops.work(self.kernel)

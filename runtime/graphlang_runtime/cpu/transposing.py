@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from graphlang_runtime.cpu.tasks import Tasks, corner
-from graphlang_runtime.expr import Expr, const, load, substitute, walk
+from graphlang_runtime.expr import Expr, const, load, reductions, substitute
 from graphlang_runtime.loops import NEAR_STRIDE, always_valid, is_near, is_strided, step_along, strides
 from graphlang_runtime.program import Code, Kernel
 
@@ -26,7 +26,7 @@ class Transposition(Tasks):
     @staticmethod
     def of(kernel: Kernel) -> "Transposition | None":
         value, column = kernel.store.value, kernel.counters[-1]
-        if not kernel.store.guard.value or any(e.op == "reduce" for e in walk([value])):
+        if not kernel.store.guard.value or reductions(value):
             return None
         across = strides([value], column)
         far = [e for e in always_valid([value]) if e.op == "load" and e in across and e.dtype.size <= 8]

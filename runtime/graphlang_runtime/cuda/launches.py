@@ -7,8 +7,9 @@ from graphlang_runtime import loops
 from graphlang_runtime import program as p
 from graphlang_runtime.cuda import scatters
 from graphlang_runtime.cuda.schedule import BLOCK, ONE, TEAM, schedule, share_reductions
-from graphlang_runtime.expr import Expr, const, substitute, var, walk
-from graphlang_runtime.scatters import find_scatter, mentions, statements
+from graphlang_runtime.expr import Expr, const, reductions, substitute, var, walk
+from graphlang_runtime.program import mentions, statements
+from graphlang_runtime.scatters import find_scatter
 
 PARTS = 1024  # of a reduction to one value
 LEAST_PART = 1 << 12
@@ -26,10 +27,6 @@ class Launch(p.Statement):
 
 def assigned(block: p.Block) -> set[Expr]:
     return {statement.target for statement in statements(block) if isinstance(statement, p.Assign)}
-
-
-def _has_reduction(value: Expr) -> bool:
-    return any(e.op == "reduce" for e in walk([value]))
 
 
 class Splitter:
@@ -75,13 +72,12 @@ class Splitter:
         self.code.add(Launch(p.Block([scheduled]), team, *substitute([scheduled.extents[0]], {TEAM: team})))
 
     def assign(self, target: Expr, value: Expr) -> None:
-        totals, buffers = {}, []
-        for e in loops.always_computed([value]):
-            if e.op == "reduce" and (e.args[1].op == "reduce" or not 0 <= (e.args[0].value or -1) <= LEAST_PART):
-                buffers.append(partials := var("partials"))
-                self.code.add(p.Allocate(p.Array(partials, e.dtype, (const(PARTS),)), p.OUT_OF_MEMORY))
-                kernel, totals[e] = loops.in_parts(e, partials, PARTS, LEAST_PART)
-                self.kernel(kernel)
+        totals = {}
+        for e in loops.long_reductions(value, LEAST_PART):
+            partials = var("partials")
+            self.code.add(p.Allocate(p.Array(partials, e.dtype, (const(PARTS),)), p.OUT_OF_MEMORY))
+            kernel, totals[e] = loops.in_parts(e, partials, PARTS, LEAST_PART)
+            self.kernel(kernel)
         self.on_one_block(p.Block([p.Assign(target, *substitute([value], totals))]))
 
     def on_one_block(self, block: p.Block) -> None:
@@ -107,8 +103,8 @@ class Splitter:
             return converted
 
         wide = any(
-            (isinstance(s, p.Kernel) and (s.counters or _has_reduction(s.store.value)))
-            or (isinstance(s, p.Assign) and _has_reduction(s.value))
+            (isinstance(s, p.Kernel) and (s.counters or reductions(s.store.value)))
+            or (isinstance(s, p.Assign) and reductions(s.value))
             for s in statements(block)
         )
         body = convert(block)

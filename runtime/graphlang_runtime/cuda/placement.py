@@ -14,8 +14,8 @@ from graphlang_runtime.cuda.schedule import ONE, TEAM
 from graphlang_runtime.dtypes import BOOL, C128, DTYPES, F64, I64
 from graphlang_runtime.expr import Expr, const, load, var, walk
 from graphlang_runtime.numerics.convert import imag, make_complex, real
-from graphlang_runtime.numerics.elementary import expand
-from graphlang_runtime.scatters import mentions, statements
+from graphlang_runtime.numerics.elementary import expand, expanded
+from graphlang_runtime.program import mentions, statements
 
 SLOT = 16  # bytes, enough for any dtype
 SLOTS = var("slots")  # the address of the first
@@ -155,7 +155,6 @@ def _expanded(block: p.Block) -> p.Block:
         if isinstance(statement, p.Assign):
             (changes["value"],) = expand([statement.value])
         elif isinstance(statement, p.Kernel):
-            index, value, guard = expand([statement.store.index, statement.store.value, statement.store.guard])
-            changes["store"] = replace(statement.store, index=index, value=value, guard=guard)
+            statement = expanded(statement)
         result.append(replace(statement, **changes))
     return result

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from graphlang_runtime import program as p
 from graphlang_runtime.dtypes import I64
-from graphlang_runtime.expr import Expr, const, load, var, walk
+from graphlang_runtime.expr import Expr, const, load, loads_from, var
 
 
 def in_parallel(kernel: p.Kernel) -> list[p.Statement] | None:
@@ -19,7 +19,7 @@ def in_parallel(kernel: p.Kernel) -> list[p.Statement] | None:
         return replace(kernel, store=store)
 
     def reads_target(e: Expr) -> bool:
-        return any(part.op == "load" and part.args[0] is target for part in walk([e, index]))
+        return bool(loads_from(target, e, index))
 
     old = load(value.dtype, target, index)
     if value.op == "add" and old in value.args and value.dtype.bits in (32, 64):

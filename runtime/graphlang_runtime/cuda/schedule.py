@@ -11,7 +11,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from graphlang_runtime.dtypes import F32, F64
-from graphlang_runtime.expr import Expr, const, reduction, select, substitute, transform, var, walk, when
+from graphlang_runtime.expr import Expr, const, product, reduction, reductions, select, substitute, transform, var, when
 from graphlang_runtime.loops import ceiling, is_near, reducing, strides
 from graphlang_runtime.program import Kernel
 
@@ -33,7 +33,7 @@ class Scheduled(NamedTuple):
 
 
 def _product(extents: tuple[Expr, ...]) -> Expr:
-    return reduce(Expr.__mul__, [extent.max(0) for extent in extents], ONE)
+    return product(extent.max(0) for extent in extents)
 
 
 def _team_for(count: Expr, least: int) -> Expr:
@@ -52,12 +52,8 @@ def _coordinates(position: Expr, counters: tuple[Expr, ...], extents: tuple[Expr
     return found
 
 
-def _reductions(value: Expr) -> list[Expr]:
-    return [e for e in walk([value]) if e.op == "reduce"]
-
-
 def _is_innermost(e: Expr) -> bool:
-    return not any(e.attr[0] in inner.free for inner in _reductions(e.args[1]))
+    return not any(e.attr[0] in inner.free for inner in reductions(e.args[1]))
 
 
 def share_reductions(value: Expr, column: Expr | None = None) -> Expr:
@@ -82,18 +78,18 @@ def share_reductions(value: Expr, column: Expr | None = None) -> Expr:
     return transform([value], share)[0]
 
 
-def _longest(reductions: list[Expr], kernel: Kernel) -> Expr:
+def _longest(totals: list[Expr], kernel: Kernel) -> Expr:
     """The most items in an innermost reduction, as far as the host can know."""
-    inner = {*kernel.counters, *(e.attr[0] for e in reductions)}
-    counts = [e.args[0].args[0] if e.args[0].op == "min" else e.args[0] for e in reductions if _is_innermost(e)]
+    inner = {*kernel.counters, *(e.attr[0] for e in totals)}
+    counts = [e.args[0].args[0] if e.args[0].op == "min" else e.args[0] for e in totals if _is_innermost(e)]
     return reduce(
         Expr.max, [const(BLOCK) if count.reads_memory or count.free & inner else count for count in counts], ZERO
     )
 
 
-def _runs_along_reductions(reductions: list[Expr], column: Expr) -> bool:
+def _runs_along_reductions(totals: list[Expr], column: Expr) -> bool:
     """Whether some load is contiguous along a reduction and not along the columns."""
-    for e in reductions:
+    for e in totals:
         along, across = (strides([e.args[1]], counter) for counter in (e.attr[0], column))
         if any(
             x.op == "load" and x in across and is_near(along[x.args[1]]) and not is_near(across[x.args[1]])
@@ -108,17 +104,17 @@ def schedule(kernel: Kernel, one_team: bool = False) -> Scheduled:
     task, lane, step = var("task"), var("lane"), var("step")
     counters, extents = kernel.counters or (var("only"),), kernel.extents or (ONE,)
     column, columns = counters[-1], extents[-1].max(0)
-    reductions, points = _reductions(kernel.store.value), _product(extents)
-    longest = _longest(reductions, kernel)
-    by_row = [e for e in reductions if column not in e.free and e.free <= kernel.store.variables]
+    totals, points = reductions(kernel.store.value), _product(extents)
+    longest = _longest(totals, kernel)
+    by_row = [e for e in totals if column not in e.free and e.free <= kernel.store.variables]
     value = kernel.store.value
     if one_team and not by_row:  # the points are dealt out to the lanes
         position = lane + step * TEAM
         places, inside, team = _coordinates(position, counters, extents), position < points, const(BLOCK)
         tasks, steps = points.min(1), ceiling(points, TEAM)
-    elif reductions and not by_row:  # a team for each point
+    elif totals and not by_row:  # a team for each point
         worth_sharing = longest > SHORT_REDUCTION
-        if not _runs_along_reductions(reductions, column):
+        if not _runs_along_reductions(totals, column):
             worth_sharing &= points < ENOUGH_POINTS
         places, inside = _coordinates(task, counters, extents), lane.eq(0)
         team, tasks, steps = select(worth_sharing, _team_for(longest / STEPS, WARP), 1), points, ONE

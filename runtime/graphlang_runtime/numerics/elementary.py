@@ -11,6 +11,7 @@ from functools import partial
 from graphlang_runtime.expr import Expr, intrinsic, library, select, transform, when
 from graphlang_runtime.numerics import exponential, trigonometric
 from graphlang_runtime.numerics.floats import FORMATS, copysign, fabs, fused
+from graphlang_runtime.program import Kernel
 
 
 def _fmod(x: Expr, y: Expr) -> Expr:
@@ -52,3 +53,8 @@ VERSIONS: dict[str, Callable[..., Expr]] = {
 def expand(roots: list[Expr]) -> list[Expr]:
     """Puts our own versions, where there are any, in place of calls of the maths library."""
     return transform(roots, lambda _, e: VERSIONS[e.attr](*e.args) if e.op == "library" and e.attr in VERSIONS else e)
+
+
+def expanded(kernel: Kernel) -> Kernel:
+    index, value, guard = expand([kernel.store.index, kernel.store.value, kernel.store.guard])
+    return kernel.storing(index=index, value=value, guard=guard)
