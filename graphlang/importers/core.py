@@ -1,4 +1,7 @@
-"""What the importers share. They call our ops as the front end does, so shapes are inferred once."""
+"""What an importer builds on: inputs, constants and the finished graph.
+
+Importers call our ops as the front end does, so shapes are inferred once.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -10,8 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-import graphlang.frontend  # noqa: F401 (it adds the library's ops to the table)
-from graphlang.dims import I64_MAX, TRUE, Cond, Dim, Symbol
+from graphlang.dims import I64_MAX, Dim, Symbol
 from graphlang.errors import CompileError
 from graphlang.ir.builder import Builder
 from graphlang.ir.graph import Graph
@@ -20,9 +22,8 @@ from graphlang.ir.node import Node, Region
 from graphlang.ir.prune import prune
 from graphlang.ir.types import TensorType
 from graphlang.ops.elementwise import complex_
-from graphlang.ops.known import known_elements
 from graphlang.ops.table import Value
-from graphlang.ops.values import astype, constant, tensor
+from graphlang.ops.values import constant, tensor
 from graphlang.ops.weights import loaded
 from graphlang.weights import Weights
 from graphlang_grammar import Source
@@ -53,20 +54,11 @@ class Importer:
         name = distinct(re.sub(r"[^\w./-]", "_", name), self.weight_names)
         return loaded(self.b, Weights.held(np.ascontiguousarray(array), dtype, self.weights_file, name))
 
-    def folded(self, node: Node) -> Node:
-        """Arithmetic on shapes as its result, so that the nodes that computed it are dead."""
-        known = known_elements(self.b, node, as_sizes=True)
-        if known is None or not known.size or not node.args:
-            return node
-        plain = np.frompyfunc(lambda value: value if value.constant is None else value.constant, 1, 1)
-        return astype(self.b, np.asarray(plain(known), object).tolist(), node.dtype)
-
     @contextmanager
-    def body(self, inputs: Sequence[Node], guard: Cond = TRUE) -> Iterator[Region]:
-        """Build the model inside, and end with `finish`. `guard` is the where clause."""
-        self.b.given = self.b.facts.assume(guard)
+    def body(self, inputs: Sequence[Node]) -> Iterator[Region]:
+        """Build the model inside, and end with `finish`."""
         try:
-            with self.b.region(inputs, guard, conditional=False) as region:
+            with self.b.region(inputs, conditional=False) as region:
                 yield region
         except RecursionError:
             raise self.b.error("this is nested too deeply") from None

@@ -1,25 +1,16 @@
-"""Elementwise ops, reductions and products."""
+"""Elementwise ops and products."""
 
 import functools
-import math
-from collections.abc import Callable
 
-from graphlang.dims import ONE, product
 from graphlang.frontend.expressions import Function
-from graphlang.importers.onnx import axes as runtime
 from graphlang.importers.onnx.broadcasting import broadcast, common_shape, stretched
 from graphlang.importers.onnx.table import op
 from graphlang.ir.builder import Builder
 from graphlang.ir.node import Node
 from graphlang.ops import OPS
 from graphlang.ops import elementwise as each
-from graphlang.ops.arguments import axis_of
-from graphlang.ops.control import for_loop
-from graphlang.ops.indexing import get_item, set_item
-from graphlang.ops.movement import full, put, reshape
-from graphlang.ops.table import Shape, Value
 from graphlang.ops.values import astype, constant_value, widen
-from graphlang_runtime.dtypes import BF16, BOOL, F16, F32, I64
+from graphlang_runtime.dtypes import BF16, F16, F32, I64
 
 SAME_NAME = """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Equal Erf Exp Expm1 Floor Greater IsNaN Less Log Log1p
 Reciprocal Relu Sigmoid Sign Sin Sinh Sqrt Tan Tanh Where"""
@@ -83,118 +74,6 @@ def power(b: Builder, x: Node, y: Node) -> Node:
     if x.dtype.kind == "f" and not y.rank and (written := constant_value(y)) is not None and written != 0.5:
         return each.pow_(b, x, float(written))  # so that a square is a product; sqrt would differ at -inf
     return each.pow_(b, *broadcast(b, x, astype(b, y, I64) if x.dtype.is_integer and y.dtype.is_integer else y))
-
-
-def _extreme(name: str, of_bools: str, end: int) -> Function:
-    """Over an empty axis, ONNX gives the far end of the dtype."""
-
-    def reduce(b: Builder, x: Node, axis: list[int], keepdims: bool) -> Node:
-        if x.dtype is BOOL:
-            return OPS[of_bools](b, x, axis, keepdims)
-        return OPS[name](b, x, axis, keepdims, (x.dtype.limits if x.dtype.is_integer else (-math.inf, math.inf))[end])
-
-    return reduce
-
-
-def _reduce(b: Builder, reduce: Function, x: Node, axes: Shape, keepdims: bool) -> Node:
-    if all(axis.constant is not None for axis in axes):
-        return reduce(b, x, axes, keepdims) if axes else x
-    x = widen(b, x) if x.dtype.is_half else x
-    x = runtime.along(b, x, axes, lambda x, axis: astype(b, reduce(b, x, [axis], True), x.dtype))
-    return x if keepdims else runtime.remove(b, x, axes)
-
-
-def _mean(b: Builder, x: Node, axes: Shape, keepdims: bool) -> Node:
-    if all(axis.constant is not None for axis in axes):
-        return _reduce(b, OPS["mean"], x, axes, keepdims)
-    count = product(b.facts.where(runtime.is_among(axis, axes), size, ONE) for axis, size in enumerate(x.dims))
-    return each.divide(b, _reduce(b, OPS["sum"], widen(b, x), axes, keepdims), count)
-
-
-def _of(reduce: Function, before: Function | None = None, after: Function | None = None) -> Function:
-    def reduction(b: Builder, x: Node, axes: Shape, keepdims: bool) -> Node:
-        if after or reduce is OPS["logsumexp"] or (before and x.dtype.is_half):
-            x = widen(b, x)
-        result = _reduce(b, reduce, before(b, x) if before else x, axes, keepdims)
-        return after(b, result) if after else result
-
-    return reduction
-
-
-def _with_axes(reduction: Function) -> Function:
-    def build(b: Builder, x: Node, axes: Value = None, *, keepdims: int, noop_with_empty_axes: int = 0) -> Node:
-        chosen = () if axes is None else runtime.resolve(b, axes, x.rank)
-        if not chosen and not noop_with_empty_axes:
-            chosen = runtime.resolve(b, list(range(x.rank)), x.rank)
-        return reduction(b, x, chosen, bool(keepdims))
-
-    return build
-
-
-REDUCTIONS: dict[str, Function] = {
-    "Sum": _of(OPS["sum"]),
-    "Prod": _of(OPS["prod"]),
-    "Max": _of(_extreme("max", "any", 0)),
-    "Min": _of(_extreme("min", "all", 1)),
-    "Mean": _mean,
-    "L1": _of(OPS["sum"], each.absolute),
-    "L2": _of(OPS["sum"], each.square, each.sqrt),
-    "SumSquare": _of(OPS["sum"], each.square),
-    "LogSum": _of(OPS["sum"], None, OPS["log"]),
-    "LogSumExp": _of(OPS["logsumexp"]),
-}
-for _name, _reduction in REDUCTIONS.items():
-    op(f"Reduce{_name}")(_with_axes(_reduction))
-
-
-def _cumprod(b: Builder, x: Node, axis: int) -> Node:
-    def step(i: Value, carried: dict[str, Node]) -> dict[str, Node]:
-        place = [slice(None)] * axis + [i]
-        running = each.multiply(b, carried["running"], get_item(b, x, place))
-        return {"running": running, "products": set_item(b, carried["products"], place, running)}
-
-    start = full(b, x.dims[:axis] + x.dims[axis + 1 :], 1, x.dtype)
-    return for_loop(b, x.dims[axis], {"running": start, "products": x}, step)["products"]
-
-
-def _running(accumulate: Function, identity: int) -> Function:
-    def build(b: Builder, x: Node, axis: Node, *, exclusive: int, reverse: int) -> Node:
-        def change(x: Node, k: int) -> Node:
-            y = OPS["flip"](b, x, k) if reverse else x
-            if exclusive:
-                longer = OPS["concat"](b, [full(b, put(x.dims, k, ONE), identity, x.dtype), y], k)
-                y = OPS["set_dimension_size"](b, longer, x.dims[k], k)
-            y = astype(b, accumulate(b, y, k), x.dtype)
-            return OPS["flip"](b, y, k) if reverse else y
-
-        return runtime.along(b, x, runtime.resolve(b, reshape(b, axis, [1]), x.rank), change)
-
-    return build
-
-
-op("CumSum")(_running(OPS["cumsum"], 0))
-op("CumProd")(_running(_cumprod, 1))
-
-
-def _hardmax(b: Builder, x: Node, axis: int) -> Node:
-    places = reshape(b, OPS["iota"](b, x.dims[axis]), put([ONE] * x.rank, axis, x.dims[axis]))
-    return each.equal(b, places, OPS["argmax"](b, x, axis, True))
-
-
-def _over_rows(name: str, normalise: Callable[[Builder, Node, int], Node]) -> None:
-    @op(name, since=13)
-    def along_one_axis(b: Builder, x: Node, *, axis: int) -> Node:
-        return normalise(b, x, axis_of(b, axis, x.rank))
-
-    @op(name)
-    def over_the_rest(b: Builder, x: Node, *, axis: int) -> Node:
-        k = axis_of(b, axis, x.rank)
-        return reshape(b, normalise(b, reshape(b, x, [*x.dims[:k], product(x.dims[k:])]), k), x.dims)
-
-
-_over_rows("Softmax", OPS["softmax"])
-_over_rows("LogSoftmax", OPS["log_softmax"])
-_over_rows("Hardmax", _hardmax)
 
 
 @op("MatMul")

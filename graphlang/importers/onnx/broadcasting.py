@@ -4,17 +4,10 @@ import functools
 from collections.abc import Sequence
 
 from graphlang.dims import FALSE, Cond, Dim, Substitution, equal, every, some
+from graphlang.importers.building import need
 from graphlang.ir.builder import Builder
 from graphlang.ir.node import Node
-from graphlang.ops.checks import require
 from graphlang.ops.movement import broadcast_to, show
-
-
-def need(b: Builder, cond: Cond, message: str) -> None:
-    """A requirement that the nodes after it may rely on."""
-    if b.is_impossible(cond):
-        raise b.error(message)
-    require(b, cond, message)
 
 
 def _options(size: Dim) -> list[Dim]:

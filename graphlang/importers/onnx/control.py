@@ -3,8 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from graphlang.dims import FALSE, MAX_DIM, ONE, TRUE, ZERO, Cond, Dim, Symbol, dim, equal, every
-from graphlang.errors import CompileError
-from graphlang.importers.onnx.broadcasting import need
+from graphlang.importers.building import choose, named, need
 from graphlang.importers.onnx.table import op
 from graphlang.ir.builder import Builder
 from graphlang.ir.node import Node
@@ -23,23 +22,15 @@ Subgraph = Callable[..., list[Node]]
 Trip = Callable[[Dim, list[Node]], tuple[Cond | Node, list[Node], list[Node]]]
 
 
-def _named(stem: str, nodes: Sequence[Node]) -> Values:
-    return {f"{stem}{k}": node for k, node in enumerate(nodes)}
-
-
 def _select(stem: str, values: Values) -> list[Node]:
     return [node for name, node in values.items() if name.startswith(stem)]
 
 
 @op("If")
 def if_(b: Builder, cond: Node, *, then_branch: Subgraph, else_branch: Subgraph) -> tuple[Node, ...]:
-    test = condition(b, cond)
-    if isinstance(test, Cond) and (known := b.facts.decide(test).constant) is not None:
-        return tuple(then_branch() if known else else_branch())
-    results = branch(b, test, [lambda: _named("result", then_branch()), lambda: _named("result", else_branch())])
-    for result in results.values():
-        if isinstance(result, CompileError):
-            raise result
+    results = choose(
+        b, condition(b, cond), lambda: named(then_branch(), "result"), lambda: named(else_branch(), "result")
+    )
     return tuple(results.values())
 
 
@@ -103,13 +94,13 @@ def _repeat(b: Builder, limit: Dim | None, start: Cond | Node, initial: Sequence
     def step(i: Dim, values: Values) -> Values:
         going, carried, rows = trip(i, _select("carried", values))
         stacks = [_append(b, stack, i, row) for stack, row in zip(_select("stack", values), rows)]
-        return {"going": astype(b, going, BOOL), **_named("carried", carried), **_named("stack", stacks)}
+        return {"going": astype(b, going, BOOL), **named(carried, "carried"), **named(stacks, "stack")}
 
     def starts(capacity: Dim) -> Values:
         stacks = [
             zeros(b, [0] * (row.rank + 1) if varies else [capacity, *row.dims], row.dtype) for row, varies in rows
         ]
-        return _named("carried", initial) | _named("stack", stacks)
+        return named(initial, "carried") | named(stacks, "stack")
 
     def step_and_count(values: Values) -> Values:
         i = dim(int_(b, values["trips"], ZERO, dim(MAX_DIM - 1)))
@@ -135,10 +126,10 @@ def _rehearse(b: Builder, initial: Sequence[Node], trip: Trip) -> tuple[Cond, li
     def step(i: Dim, values: Values) -> Values:
         going, carried, rows = trip(i, list(values.values()))
         seen.append((b.facts.decide(going) if isinstance(going, Cond) else FALSE, rows))
-        return _named("carried", carried)
+        return named(carried, "carried")
 
     with b.region():
-        for_loop(b, dim(MAX_DIM), _named("carried", initial), step)
+        for_loop(b, dim(MAX_DIM), named(initial, "carried"), step)
     going, rows = seen[-1]
     return going, [(row, any(s.order > first_local for size in row.dims for s in size.symbols)) for row in rows]
 

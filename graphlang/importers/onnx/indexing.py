@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from graphlang.dims import ONE
+from graphlang.importers.building import iota_along
 from graphlang.importers.onnx.table import op
 from graphlang.ir.builder import Builder
 from graphlang.ir.node import Node
@@ -10,7 +10,7 @@ from graphlang.ops import OPS
 from graphlang.ops import elementwise as each
 from graphlang.ops.arguments import axis_of
 from graphlang.ops.indexing import get_item, set_item
-from graphlang.ops.movement import iota, ones_like, put, reshape
+from graphlang.ops.movement import ones_like, put
 from graphlang.ops.slicing import set_dimension_size
 from graphlang.ops.values import astype
 from graphlang_runtime.dtypes import F64, I64, U64
@@ -36,7 +36,7 @@ def gather_elements(b: Builder, x: Node, ids: Node, *, axis: int) -> Node:
 @op("ScatterElements", "Scatter")
 def scatter_elements(b: Builder, x: Node, ids: Node, updates: Node, *, axis: int, reduction: str = "none") -> Node:
     axis = _own_axis(b, x, ids, axis)
-    grids = [reshape(b, iota(b, size), put([ONE] * x.rank, k, size)) for k, size in enumerate(ids.dims)]
+    grids = [iota_along(b, size, k, x.rank) for k, size in enumerate(ids.dims)]
     return _scatter(b, x, list(put(grids, axis, ids)), updates, reduction)
 
 

@@ -1,4 +1,7 @@
-"""Walks a model: its inputs, its nodes in order, its subgraphs and the functions that it calls."""
+"""Walks a model: its inputs, its nodes in order, its subgraphs and the functions that it calls.
+
+The modules of ops are imported here so that they fill the table in `table.py`.
+"""
 
 import functools
 import re
@@ -15,17 +18,19 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 from graphlang.dims import MAX_DIM, Dim, Symbol, dim
 from graphlang.errors import CompileError
 from graphlang.files import MAX_MODEL_BYTES, read_bounded
+from graphlang.importers.building import sizes_as_tensor
 from graphlang.importers.core import Importer, refuse
-from graphlang.importers.onnx import arithmetic, control, indexing, schemas, shapes  # noqa: F401 (they fill the table)
+from graphlang.importers.onnx import arithmetic, control, indexing, reductions, schemas, shapes  # noqa: F401
 from graphlang.importers.onnx.listing import Listing
 from graphlang.importers.onnx.survey import Survey, key_of, local_functions
 from graphlang.importers.onnx.table import lookup
 from graphlang.importers.onnx.tensors import ELEMENT_TYPES, decode, dtype_of
-from graphlang.ir.builder import BODY_STEPS
+from graphlang.ir.builder import BODY_STEPS, Builder
 from graphlang.ir.graph import Graph
 from graphlang.ir.names import distinct, identifier
 from graphlang.ir.node import Node
 from graphlang.ir.types import MAX_RANK
+from graphlang.ops.known import known_elements
 from graphlang.ops.table import Value
 from graphlang.ops.values import array
 from graphlang_runtime.dtypes import F32, I64
@@ -204,7 +209,7 @@ class Model(Importer):
         result = entry.build(b, *inputs, **keywords)
         results = result if isinstance(result, tuple) else (result,)
         # We promote as NumPy does, and ONNX keeps its inputs' type.
-        return [self.folded(array(b, value, dtype)) for value, dtype in zip(results, dtypes)]
+        return [_folded(b, array(b, value, dtype)) for value, dtype in zip(results, dtypes)]
 
     def attribute(self, attribute: AttributeProto, node: NodeProto, scope: Scope) -> Value:
         if attribute.type == AttributeProto.GRAPH:
@@ -216,6 +221,12 @@ class Model(Importer):
             dtype = F32 if attribute.type in (AttributeProto.FLOAT, AttributeProto.FLOATS) else I64
             return self.constant(np.array(value, dtype.numpy), dtype, node.output[0])
         return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def _folded(b: Builder, node: Node) -> Node:
+    """Arithmetic on shapes as its result, so that the nodes that computed it are dead."""
+    known = known_elements(b, node, as_sizes=True)
+    return node if known is None or not known.size or not node.args else sizes_as_tensor(b, known, node.dtype)
 
 
 def _parameters(graph: GraphProto) -> list[ValueInfoProto]:

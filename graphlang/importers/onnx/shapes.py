@@ -3,8 +3,9 @@
 import itertools
 
 from graphlang.dims import MAX_DIM, ONE, ZERO, Dim, dim, equal, every, product
-from graphlang.importers.onnx import axes as runtime
-from graphlang.importers.onnx.broadcasting import common_shape, need
+from graphlang.importers.building import need
+from graphlang.importers.onnx.axes import insert_axes, integers, is_among, pick, remove_axes, resolve_axes
+from graphlang.importers.onnx.broadcasting import common_shape
 from graphlang.importers.onnx.table import op
 from graphlang.ir.builder import Builder
 from graphlang.ir.node import Node
@@ -40,13 +41,13 @@ def constant_of_shape(b: Builder, shape: Node, value: Node | None = None) -> Nod
 
 @op("Shape")
 def shape_of(b: Builder, x: Node, start: int = 0, end: int | None = None) -> Node:
-    return astype(b, [size if size.constant is None else size.constant for size in x.dims[start:end]], I64)
+    return astype(b, OPS["shape"](b, x)[start:end], I64)
 
 
 @op("Reshape")
 def reshape_(b: Builder, x: Node, shape: Node, allowzero: int = 0) -> Node:
     """0 copies a dim and -1 takes what is left, also where a size turns out to be one of those at run time."""
-    given = runtime.integers(b, shape, "the shape")
+    given = integers(b, shape, "the shape")
     dims = list(given) if allowzero else [_copied(b, x, axis, size) for axis, size in enumerate(given)]
     is_open = [b.facts.decide(equal(size, -1)) for size in dims]
     problem = f"cannot reshape {x.type} to {show(given)}"
@@ -85,21 +86,21 @@ def squeeze(b: Builder, x: Node, axes: Value = None) -> Node:
         problem = f"Squeeze of {x.type} needs its axes, or its rank would depend on the sizes"
         need(b, every(~equal(size, 1) for size in x.dims if size != 1), problem)
         return reshape(b, x, [size for size in x.dims if size != 1])
-    gone = runtime.resolve(b, axes, x.rank)
-    units = (~runtime.is_among(axis, gone) | equal(size, 1) for axis, size in enumerate(x.dims))
+    gone = resolve_axes(b, axes, x.rank)
+    units = (~is_among(axis, gone) | equal(size, 1) for axis, size in enumerate(x.dims))
     need(b, every(units), f"cannot squeeze the axes {show(gone)} of {x.type}")
-    return runtime.remove(b, x, gone)
+    return remove_axes(b, x, gone)
 
 
 @op("Unsqueeze")
 def unsqueeze(b: Builder, x: Node, axes: Value) -> Node:
-    given = runtime.integers(b, axes, "the axes")
-    return runtime.insert(b, x, runtime.resolve(b, given, x.rank + len(given)))
+    given = integers(b, axes, "the axes")
+    return insert_axes(b, x, resolve_axes(b, given, x.rank + len(given)))
 
 
 @op("Expand")
 def expand(b: Builder, x: Node, shape: Node) -> Node:
-    given = runtime.integers(b, shape, "the shape")
+    given = integers(b, shape, "the shape")
     need(b, every(size >= 0 for size in given), f"a size cannot be negative, as in {show(given)}")
     dims = common_shape(b, [x.dims, given])
     with b.trusting():
@@ -118,10 +119,10 @@ def split(
     axis = axis_of(b, axis, x.rank)
     total = x.dims[axis]
     if split is not None:
-        lengths = runtime.integers(b, split, "the lengths of the parts")
+        lengths = integers(b, split, "the lengths of the parts")
     else:
-        each = b.facts.ceil_div(total, dim(outputs))
-        lengths = (each,) * (outputs - 1) + (total - each * (outputs - 1) if num_outputs else each,)
+        part = b.facts.ceil_div(total, dim(outputs))
+        lengths = (part,) * (outputs - 1) + (total - part * (outputs - 1) if num_outputs else part,)
     if len(lengths) != outputs or num_outputs not in (None, outputs):
         raise b.error("Split needs one output for each part")
     problem = f"cannot split axis {axis} of {x.type} into {show(lengths)}"
@@ -136,14 +137,14 @@ def split(
 def _by_axis(b: Builder, x: Node, axes: Shape, values: Shape, default: int) -> list[Dim]:
     if len(values) != len(axes):
         raise b.error(f"expected one value for each of {len(axes)} axes, not {show(values)}")
-    return [runtime.pick(b, axis, zip(axes, values), dim(default)) for axis in range(x.rank)]
+    return [pick(b, axis, zip(axes, values), dim(default)) for axis in range(x.rank)]
 
 
 @op("Slice")
 def slice_(b: Builder, x: Node, starts: Value, ends: Value, axes: Value = None, steps: Value = None) -> Node:
-    firsts, lasts = runtime.integers(b, starts, "the starts"), runtime.integers(b, ends, "the ends")
-    chosen = runtime.resolve(b, list(range(len(firsts))) if axes is None else axes, x.rank)
-    strides = (ONE,) * len(firsts) if steps is None else runtime.integers(b, steps, "the steps")
+    firsts, lasts = integers(b, starts, "the starts"), integers(b, ends, "the ends")
+    chosen = resolve_axes(b, list(range(len(firsts))) if axes is None else axes, x.rank)
+    strides = (ONE,) * len(firsts) if steps is None else integers(b, steps, "the steps")
     columns = (_by_axis(b, x, chosen, *given) for given in ((firsts, 0), (lasts, MAX_DIM), (strides, 1)))
     return get_item(b, x, [_python_slice(b, *row) for row in zip(x.dims, *columns)])
 
@@ -159,8 +160,8 @@ def _python_slice(b: Builder, length: Dim, start: Dim, end: Dim, step: Dim) -> s
 @op("Pad")
 def pad(b: Builder, x: Node, pads: Value, value: Value = None, axes: Value = None, *, mode: str) -> Node:
     """A negative pad crops. That comes first, except that a constant fill from the other end can be cropped too."""
-    chosen = runtime.resolve(b, list(range(x.rank)) if axes is None else axes, x.rank)
-    widths = runtime.integers(b, pads, "the pads")
+    chosen = resolve_axes(b, list(range(x.rank)) if axes is None else axes, x.rank)
+    widths = integers(b, pads, "the pads")
     before, after = (_by_axis(b, x, chosen, half, 0) for half in (widths[: len(chosen)], widths[len(chosen) :]))
     fill = reshape(b, value, []) if isinstance(value, Node) else value or 0
     pairs = [[b.facts.max(width, 0) for width in pair] for pair in zip(before, after)]
@@ -171,6 +172,6 @@ def pad(b: Builder, x: Node, pads: Value, value: Value = None, axes: Value = Non
 
     if not x.rank:
         return x
-    return (
-        cropped(OPS["pad"](b, x, pairs, mode, fill)) if mode == "constant" else OPS["pad"](b, cropped(x), pairs, mode)
-    )
+    if mode == "constant":
+        return cropped(OPS["pad"](b, x, pairs, mode, fill))
+    return OPS["pad"](b, cropped(x), pairs, mode)

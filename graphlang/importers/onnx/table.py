@@ -7,24 +7,20 @@ attribute. A parameter named `outputs` gets the number of the node's outputs.
 
 import functools
 import inspect
-from collections import ChainMap
 from collections.abc import Callable, Collection
-from importlib import resources
 from typing import NamedTuple
 
 import onnx
 from onnx.defs import OpSchema
 
 from graphlang.frontend.expressions import Function
-from graphlang.frontend.module import Helper, parse_items
+from graphlang.importers.building import written_ops
 from graphlang.importers.onnx.broadcasting import broadcast, onto
 from graphlang.importers.onnx.tensors import dtype_of
 from graphlang.ir.builder import Builder
 from graphlang.ir.node import Node
-from graphlang.ops import OPS
 from graphlang.ops.arguments import axis_of
 from graphlang.ops.table import F, Value
-from graphlang_grammar import Source
 
 OLDEST = 7  # before it, broadcasting was by attributes
 WRITTEN_SINCE = {"OneHot": 11}  # the graphs in ops.graph whose op meant something else before
@@ -69,12 +65,10 @@ EXTRAS: dict[str, Function] = {
 
 @functools.cache
 def _written() -> dict[str, list[Entry]]:
-    text = resources.files(__package__).joinpath("ops.graph").read_text(encoding="utf-8")
-    graphs = dict(EXTRAS)
-    functions = ChainMap(graphs, dict[str, Function](OPS))
-    helpers = [Helper(syntax, functions, pinned=True) for syntax in parse_items(Source("ops.graph", text))]
-    graphs.update({helper.name: helper for helper in helpers})
-    return {h.name: [Entry(h, [w.items[0] for w in h.written], WRITTEN_SINCE.get(h.name, OLDEST))] for h in helpers}
+    return {
+        name: [Entry(graph, [parameter.items[0] for parameter in graph.written], WRITTEN_SINCE.get(name, OLDEST))]
+        for name, graph in written_ops("graphlang.importers.onnx", EXTRAS).items()
+    }
 
 
 def lookup(schema: OpSchema) -> Entry | None:
