@@ -298,6 +298,19 @@ def test_sort(tmp_path):
     assert model.text.count("sum(") == 2, "only the last two must rank by counting"
 
 
+def test_a_descending_sort_in_total_order_puts_nan_first(tmp_path):
+    def key(x):  # as JAX makes it, with one zero and one NaN
+        return f"""%zero{x} = stablehlo.compare EQ, %{x}, %zero : (<f32>, <f32>) -> <i1>
+        %nan{x} = stablehlo.compare NE, %{x}, %{x} : (<f32>, <f32>) -> <i1>
+        %merged{x} = stablehlo.select %zero{x}, %zero, %{x} : <i1>, <f32>
+        %key{x} = stablehlo.select %nan{x}, %nan, %merged{x} : <i1>, <f32>"""
+
+    comparator = f"""%zero = stablehlo.constant dense<0.0> : <f32> %nan = stablehlo.constant dense<0x7FC00000> : <f32>
+        {key("a")} {key("b")} %less = stablehlo.compare GT, %keya, %keyb, TOTALORDER : (<f32>, <f32>) -> <i1>"""
+    body = f'    %out = "stablehlo.sort"(%x) {region("f32", comparator, returns="%less")} : (<?xf32>) -> <?xf32>'
+    assert_same(gl.evaluate(load(function("%x: <?xf32>", body), tmp_path), [1, NAN, 3, 2]), f32([NAN, 3, 2, 1]))
+
+
 CONTROL = """
 module @control attributes {mhlo.num_replicas = 1 : i32} {
   func.func public @main(%x: tensor<?xf32> loc("x"), %k: tensor<i32> loc(#k))
@@ -350,6 +363,11 @@ def test_names_entries_and_places(tmp_path):
     assert_same(gl.evaluate(load(CONTROL, tmp_path, "twice"), [1]), f32([1, 1]))
     with pytest.raises(gl.GraphError, match="did you mean 'twice'"):
         load(CONTROL, tmp_path, "twise")
+
+
+def test_an_op_that_is_written_in_the_language_keeps_its_place(tmp_path):
+    graph = load(function("%x: <?xi32>", "    %out = stablehlo.divide %x, %x : <?xi32>"), tmp_path)
+    assert {node.span.text for node in graph.body.walk()} == {"%out = stablehlo.divide"}
 
 
 def test_checks_are_assertions(tmp_path):

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from graphlang.dims import FALSE, Cond, Dim, Facts, every
+from graphlang.importers.building import choose, named
 from graphlang.importers.stablehlo.elementwise import UNARY, apply, meaning_of
 from graphlang.importers.stablehlo.forms import Block, Operation
 from graphlang.importers.stablehlo.interface import SHAPE_ASSERTION
-from graphlang.importers.stablehlo.regions import named
 from graphlang.importers.stablehlo.table import handles, run
-from graphlang.importers.stablehlo.translator import Body, Translator
+from graphlang.importers.stablehlo.translator import Body, Translator, same_dtype
 from graphlang.ir.node import Node
-from graphlang.ops.control import Values, branch, for_loop, while_loop
+from graphlang.ops.control import Values, for_loop, while_loop
 from graphlang.ops.sizes import condition
 from graphlang.ops.values import constant_value
 from graphlang_runtime.dtypes import BOOL, I32
@@ -54,18 +54,29 @@ def shape_assertion(t: Translator, holds: Node, *shown: Node, error_message: str
         t.require(cond, message)
 
 
+def _expectation(name: str, test: str) -> None:
+    @handles(f"custom_call @check.{name}")
+    def check(t: Translator, x: Node, y: Node) -> None:
+        same_dtype(x, y)
+        x, y = t.alike([x, y])
+        for part in ("real", "imag") if x.dtype.kind == "c" else ("real",):
+            holds = run(t.b, test if x.dtype.kind in "fc" else "same", run(t.b, part, x), run(t.b, part, y))
+            run(t.b, "assert", run(t.b, "all", holds), f"check.{name} failed")
+
+
+for _name, _test in (("expect_eq", "same"), ("expect_close", "within_3_ulp"), ("expect_almost_eq", "almost_same")):
+    _expectation(_name, _test)
+
+
 def _choose(t: Translator, conds: Sequence[Cond | Node], bodies: Sequence[Body]) -> Values:
     """Runs the first body whose condition holds, or else the last."""
     if not conds:
         return named(t.run(bodies[0], []))
-    options = [lambda: _choose(t, [], bodies), lambda: _choose(t, conds[1:], bodies[1:])]
-    if isinstance(conds[0], Cond) and (known := t.b.facts.decide(conds[0]).constant) is not None:
-        return options[not known]()
-    return branch(t.b, conds[0], options)
+    return choose(t.b, conds[0], lambda: _choose(t, [], bodies), lambda: _choose(t, conds[1:], bodies[1:]))
 
 
 def _branches(t: Translator, conds: Sequence[Cond | Node], bodies: Sequence[Body]) -> list[Node]:
-    returned = {tuple((x.dtype, len(x.sizes)) for x in body.block.operations[-1].operand_types) for body in bodies}
+    returned = {tuple((x.dtype, len(x.sizes)) for x in body.block.yield_types) for body in bodies}
     if len(bodies) != len(conds) + 1 or len(returned) > 1:
         raise ValueError("it needs a region for each case, and all must give the same types")
     return list(_choose(t, conds, bodies).values())
@@ -94,7 +105,22 @@ def _maker(block: Block, name: str) -> Operation | None:
     return next((op for op in block.operations if op.results == [name]), None)
 
 
+def _adds_one(step: Body, position: int) -> bool:
+    """Whether a loop's body yields its argument at this position, plus 1."""
+    block = step.block
+    add = _maker(block, block.yields[position])
+    if not add or add.name != "stablehlo.add" or add.operands[:1] != [block.arguments[position]]:
+        return False
+    name, increment = add.operands[-1], None
+    if made := _maker(block, name):
+        increment = getattr(made.attributes.get("value"), "values", None) if made.name == "stablehlo.constant" else None
+    elif name not in block.arguments and name in step.scope:
+        increment = constant_value(step.scope[name])
+    return increment is not None and increment.tolist() == 1
+
+
 def _counter(t: Translator, test: Body, step: Body, initial: Sequence[Node], varying: list[int]) -> Counter | None:
+    """The test must be `counter < bound`, and read nothing else that changes."""
     changing = {test.block.arguments[k]: k for k in varying}
     compare = _maker(test.block, test.block.yields[0])
     if not compare or compare.name != "stablehlo.compare" or compare.attributes["comparison_direction"] != "LT":
@@ -103,25 +129,11 @@ def _counter(t: Translator, test: Body, step: Body, initial: Sequence[Node], var
     if uses != [compare.operands[0], *compare.results]:
         return None
     position = changing[uses[0]]
-    dtype, add = initial[position].dtype, _maker(step.block, step.block.yields[position])
-    if (
-        dtype.kind != "i"
-        or not add
-        or add.name != "stablehlo.add"
-        or add.operands[:1] != [step.block.arguments[position]]
-    ):
+    if initial[position].dtype.kind != "i" or not _adds_one(step, position):
         return None
-    if (made := _maker(step.block, add.operands[-1])) and made.name == "stablehlo.constant":
-        increment = getattr(made.attributes.get("value"), "values", None)
-    else:
-        outer = None if add.operands[-1] in step.block.arguments or made else step.scope.get(add.operands[-1])
-        increment = outer and constant_value(outer)
-    if increment is None or increment.tolist() != 1:
-        return None
-    ending = test.block.operations[-1]._replace(operands=compare.operands[1:], operand_types=compare.operand_types[1:])
-    (bound,) = t.run(
-        test._replace(block=test.block._replace(operations=[*test.block.operations[:-1], ending])), initial
-    )
+    *before, ending = test.block.operations
+    ending = ending._replace(operands=compare.operands[1:], operand_types=compare.operand_types[1:])
+    (bound,) = t.run(Body(test.block._replace(operations=[*before, ending]), test.scope), initial)
     return Counter(position, bound)
 
 
@@ -130,7 +142,7 @@ def while_(t: Translator, *initial: Node, regions: list[Body]) -> list[Node]:
     """A loop that counts becomes a `for`, whose counter is a size. Values that the body hands on are not carried."""
     b, (test, step) = t.b, regions
     types = [(x.dtype, x.rank) for x in initial]
-    for written in (test.block.types, step.block.types, step.block.operations[-1].operand_types):
+    for written in (test.block.types, step.block.types, step.block.yield_types):
         if [(type_.dtype, len(type_.sizes)) for type_ in written] != types:
             raise ValueError("its regions must take the types of its operands, and its body must give them")
     varying = [k for k, name in enumerate(step.block.yields) if name != step.block.arguments[k]]

@@ -201,17 +201,3 @@ def reduce_precision(
 @handles("optimization_barrier", "sdy.sharding_constraint", "custom_call @Sharding", elementwise=True)
 def identity(t: Translator, *values: Node) -> list[Node]:
     return list(values)
-
-
-def _expectation(name: str, test: str) -> None:
-    @handles(f"custom_call @check.{name}")
-    def check(t: Translator, x: Node, y: Node) -> None:
-        same_dtype(x, y)
-        x, y = t.alike([x, y])
-        for part in ("real", "imag") if x.dtype.kind == "c" else ("real",):
-            holds = run(t.b, test if x.dtype.kind in "fc" else "same", run(t.b, part, x), run(t.b, part, y))
-            run(t.b, "assert", run(t.b, "all", holds), f"check.{name} failed")
-
-
-for _name, _test in (("expect_eq", "same"), ("expect_close", "within_3_ulp"), ("expect_almost_eq", "almost_same")):
-    _expectation(_name, _test)

@@ -27,20 +27,19 @@ def _fresh(label: object, fallback: str, taken: set[str]) -> str:
     return distinct(name if name.isidentifier() else fallback, taken)
 
 
+def _constant_names(function: Function) -> list[str]:
+    """For each argument, the name of the dim that it holds, or an empty string."""
+    return [str(notes.get(GLOBAL_CONSTANT) or "") for notes in function.argument_attributes]
+
+
 def inputs_of(t: Translator, function: Function) -> list[Node]:
     block, taken = function.body, set(UNUSABLE)
-    labels = dict(zip(block.arguments, function.labels))
-    labels |= {
-        name: notes[GLOBAL_CONSTANT]
-        for name, notes in zip(block.arguments, function.argument_attributes)
-        if GLOBAL_CONSTANT in notes
-    }
+    own = zip(block.arguments, _constant_names(function), function.labels)
+    labels = {name: constant or label for name, constant, label in own}
     constants = set()
     for op in block.operations:
         callee = t.functions.get(str(op.attributes.get("callee")))
-        if callee and (
-            marked := {str(notes.get(GLOBAL_CONSTANT) or "") for notes in callee.argument_attributes} - {""}
-        ):
+        if callee and (marked := set(filter(None, _constant_names(callee)))):
             constants |= marked
             labels |= {name: label for name, label in zip(op.operands, callee.labels) if not labels.get(name)}
     names = [_fresh(labels[name], f"arg{k}", taken) for k, name in enumerate(block.arguments)]

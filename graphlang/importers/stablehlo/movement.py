@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphlang import ops
-from graphlang.dims import ONE, ZERO, Dim, dim, every
+from graphlang.dims import ONE, Dim, dim, every
 from graphlang.importers.stablehlo.literals import Type
 from graphlang.importers.stablehlo.table import Axes, Axis, convert, handles, run
 from graphlang.importers.stablehlo.translator import Translator, same_dtype
@@ -21,11 +21,6 @@ from graphlang_runtime.dtypes import I32
 
 def fixed(sizes: Sequence[int]) -> Shape:
     return tuple(map(dim, sizes))
-
-
-def along(b: Builder, vector: Node, axis: int, rank: int) -> Node:
-    """A vector as one axis of a tensor whose others are 1."""
-    return reshape(b, vector, put([ONE] * rank, range(rank)[axis], vector.dims[0]))
 
 
 def _shape(t: Translator, x: Node) -> Shape:
@@ -128,11 +123,10 @@ def slice_(
     t: Translator, x: Node, *, ranges: Any = (), start_indices: Axes = (), limit_indices: Axes = (), strides: Axes = ()
 ) -> Node:
     if ranges:  # [0:4, 1:7:2]
-        if not all(
-            isinstance(row, tuple) and row[1::2] == (":",) * (len(row) // 2) for row in convert(list, ranges, "ranges")
-        ):
+        written = convert(list, ranges, "ranges")
+        if not all(isinstance(row, tuple) and row[1::2] == (":",) * (len(row) // 2) for row in written):
             raise ValueError("each range must be start:limit or start:limit:stride")
-        rows = [convert(Axes, [*row[::2], *[1] * (len(row) == 3)], "a range") for row in ranges]
+        rows = [convert(Axes, [*row[::2], *[1] * (len(row) == 3)], "a range") for row in written]
         start_indices, limit_indices, strides = zip(*rows, strict=True)
     inside = every(limit <= extent for limit, extent in zip(limit_indices, x.dims, strict=True))
     t.require(inside, f"the limits {list(limit_indices)} are past the end of {x.type}")
@@ -173,7 +167,7 @@ def padded(t: Translator, x: Node, fill: Node, low: Shape, high: Shape, interior
     shape = [before + n + after for before, n, after in zip(low, x.dims, high, strict=True)]
     widths = [(b.facts.max(before, 0), b.facts.max(after, 0)) for before, after in zip(low, high)]
     x = run(b, "pad", x, widths, "constant", fill) if x.rank else x
-    return dynamic_slice(b, x, [b.facts.max(ZERO - before, 0) for before in low], shape)
+    return dynamic_slice(b, x, [b.facts.max(-before, 0) for before in low], shape)
 
 
 @handles()
@@ -215,8 +209,10 @@ def gather(
     )
 
 
-def _sides(written: Any, name: str) -> tuple[Ints, Ints]:
-    """`[0] x [1]`."""
+def _sides(written: Any, name: str) -> tuple[Ints, Ints] | None:
+    """The pretty form's `[0] x [1]`, if it is there."""
+    if not written:
+        return None
     if not isinstance(written, tuple) or written[1:-1] != ("x",):
         raise ValueError(f"'{name}' must be two lists of axes")
     return convert(Axes, written[0], name), convert(Axes, written[2], name)
@@ -236,10 +232,8 @@ def dot_general(
     lhs_contracting_dimensions: Axes = (),
     rhs_contracting_dimensions: Axes = (),
 ) -> Node:
-    batch = _sides(batching_dims, "batching_dims") if batching_dims else None
-    summed = _sides(contracting_dims, "contracting_dims") if contracting_dims else None
-    batch = batch or (lhs_batching_dimensions, rhs_batching_dimensions)
-    summed = summed or (lhs_contracting_dimensions, rhs_contracting_dimensions)
+    batch = _sides(batching_dims, "batching_dims") or (lhs_batching_dimensions, rhs_batching_dimensions)
+    summed = _sides(contracting_dims, "contracting_dims") or (lhs_contracting_dimensions, rhs_contracting_dimensions)
     pairs = [*zip(*batch, strict=True), *zip(*summed, strict=True)]
     if any(len(set(side)) < len(pairs) for side in zip(*pairs)):
         raise ValueError("an axis is named twice")

@@ -7,7 +7,7 @@ from typing import Any
 
 from graphlang.dims import ONE, ZERO, Dim, equal, every, product
 from graphlang.importers.stablehlo.movement import fixed, padded, window
-from graphlang.importers.stablehlo.regions import apply_region, combiners, named, placeholders, require_combiner
+from graphlang.importers.stablehlo.regions import apply_region, combiners, placeholders, repeat, require_combiner, row
 from graphlang.importers.stablehlo.table import Axes, convert, handles, run
 from graphlang.importers.stablehlo.translator import Body, Translator
 from graphlang.ir.node import Node
@@ -22,8 +22,8 @@ from graphlang.ops.values import astype, constant_value
 from graphlang_runtime.dtypes import BOOL, DType
 
 REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
-OF_BOOLS = {"add": "any", "maximum": "any", "bitwise_or": "any", "multiply": "all", "minimum": "all"}
-OF_BOOLS["bitwise_and"] = "all"
+OF_BOOLS = dict.fromkeys(["add", "maximum", "bitwise_or"], "any")
+OF_BOOLS |= dict.fromkeys(["multiply", "minimum", "bitwise_and"], "all")
 
 
 def _reduction(combiner: str, dtype: DType) -> str | None:
@@ -90,11 +90,10 @@ def reduce(t: Translator, *operands: Node, dims: Axes, regions: list[Body]) -> l
     count = product(inputs[0].dims[axis] for axis in axes)
     rows = [reshape(b, transpose(b, x, [*sorted(axes), *kept]), [count, *shape]) for x in inputs]
 
-    def trip(i: Dim, totals: Values) -> Values:
-        items = [reshape(b, dynamic_slice(b, x, [i, *[0] * len(shape)], [1, *shape]), shape) for x in rows]
-        return named(apply_region(t, body, [*totals.values(), *items], shape))
+    def trip(i: Dim, totals: list[Node]) -> list[Node]:
+        return apply_region(t, body, totals + [row(b, x, i) for x in rows], shape)
 
-    return list(for_loop(b, count, named([broadcast_to(b, start, shape) for start in starts]), trip).values())
+    return repeat(b, count, [broadcast_to(b, start, shape) for start in starts], trip)
 
 
 def _running(t: Translator, x: Node, start: Node, body: Body, reduction: str, axis: int) -> Node:
@@ -133,12 +132,11 @@ def _reduce_window(t: Translator, operands: Sequence[Node], body: Body, *geometr
     extents = [b.facts.max(n - (size - 1) * gap, 0) for n, size, gap in zip(inputs[0].dims, sizes, dilations)]
     shape = window(b, inputs[0], [ZERO] * x.rank, extents, steps).dims
 
-    def trip(i: Dim, totals: Values) -> Values:
+    def trip(i: Dim, totals: list[Node]) -> list[Node]:
         corner = [offset * gap for offset, gap in zip(unflatten(b.facts, i, sizes), dilations)]
-        items = [window(b, source, corner, extents, steps) for source in inputs]
-        return named(apply_region(t, body, [*totals.values(), *items], shape))
+        return apply_region(t, body, totals + [window(b, source, corner, extents, steps) for source in inputs], shape)
 
-    return list(for_loop(b, product(sizes), named([broadcast_to(b, start, shape) for start in starts]), trip).values())
+    return repeat(b, product(sizes), [broadcast_to(b, start, shape) for start in starts], trip)
 
 
 @handles()

@@ -4,25 +4,35 @@ A region is recognised by building it on scalar placeholders beside what it migh
 so the two are the same computation if they are the same node.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from graphlang.dims import Dim
+from graphlang.importers.building import named
 from graphlang.importers.stablehlo.forms import RETURN, Block
 from graphlang.importers.stablehlo.table import HANDLERS, Axes, handles
 from graphlang.importers.stablehlo.translator import Body, Translator
+from graphlang.ir.builder import Builder
 from graphlang.ir.node import Node
 from graphlang.ir.types import TensorType
-from graphlang.ops.control import Values, for_loop
+from graphlang.ops.control import for_loop
 from graphlang.ops.movement import broadcast_to, ravel, reshape, zeros
 from graphlang.ops.slicing import dynamic_slice, dynamic_update_slice
 
 COMBINERS = ("add", "multiply", "maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor")
 
 
-def named(values: Sequence[Node]) -> Values:
-    """Values as a loop or a branch carries them."""
-    return {f"v{k}": value for k, value in enumerate(values)}
+def repeat(
+    b: Builder, count: Dim, initial: Sequence[Node], trip: Callable[[Dim, list[Node]], list[Node]]
+) -> list[Node]:
+    """A `for` that carries a list."""
+    return list(for_loop(b, count, named(initial), lambda i, carried: named(trip(i, list(carried.values())))).values())
+
+
+def row(b: Builder, x: Node, i: Dim) -> Node:
+    """`x[i]`, for an i that is known to be in range."""
+    shape = x.dims[1:]
+    return reshape(b, dynamic_slice(b, x, [i, *[0] * len(shape)], [1, *shape]), shape)
 
 
 def is_elementwise(t: Translator, block: Block, callers: tuple[str, ...] = ()) -> bool:
@@ -55,8 +65,7 @@ def combiners(t: Translator, body: Body) -> list[str] | None:
 
 
 def require_combiner(body: Body, count: int) -> None:
-    types = body.block.types
-    returned = body.block.operations[-1].operand_types
+    types, returned = body.block.types, body.block.yield_types
     if len(returned) != count or types != returned * 2 or any(type_.sizes for type_ in types):
         raise ValueError(f"its region must take two scalars and give one for each of its {count} inputs")
 
@@ -76,13 +85,12 @@ def apply_region(t: Translator, body: Body, args: Sequence[Node], dims: Sequence
         return [broadcast_to(b, result, dims) for result in lift(t, body, args)]
     flat = [ravel(b, broadcast_to(b, x, dims)) for x in args]
 
-    def trip(i: Dim, carried: Values) -> Values:
-        results = t.run(body, [reshape(b, dynamic_slice(b, x, [i], [1]), []) for x in flat])
-        pairs = zip(carried.values(), results)
-        return named([dynamic_update_slice(b, x, reshape(b, result, [1]), [i]) for x, result in pairs])
+    def trip(i: Dim, filled: list[Node]) -> list[Node]:
+        results = t.run(body, [row(b, x, i) for x in flat])
+        return [dynamic_update_slice(b, x, reshape(b, result, [1]), [i]) for x, result in zip(filled, results)]
 
-    empty = [zeros(b, flat[0].dims, type_.dtype) for type_ in body.block.operations[-1].operand_types]
-    return [reshape(b, x, dims) for x in for_loop(b, flat[0].dims[0], named(empty), trip).values()]
+    empty = [zeros(b, flat[0].dims, type_.dtype) for type_ in body.block.yield_types]
+    return [reshape(b, x, dims) for x in repeat(b, flat[0].dims[0], empty, trip)]
 
 
 @handles()

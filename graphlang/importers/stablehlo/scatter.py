@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from graphlang.dims import ONE, ZERO, Dim, equal, every, product
-from graphlang.importers.stablehlo.movement import along
-from graphlang.importers.stablehlo.regions import apply_region, combiners, named, placeholders, require_combiner
+from graphlang.dims import ONE, ZERO, Dim, dim, equal, every, product
+from graphlang.importers.building import choose, iota_along, named
+from graphlang.importers.stablehlo.regions import apply_region, combiners, placeholders, repeat, require_combiner, row
 from graphlang.importers.stablehlo.table import Axes, Axis, handles, run
 from graphlang.importers.stablehlo.translator import Body, Translator
 from graphlang.ir.node import Node
 from graphlang.ops import gathers
 from graphlang.ops.arguments import axes_of
-from graphlang.ops.control import Values, branch, for_loop
+from graphlang.ops.control import Values
 from graphlang.ops.elementwise import add, less
 from graphlang.ops.movement import broadcast_to, expand_dims, iota, moveaxis, put, ravel, reshape, transpose
 from graphlang.ops.ordering import flatnonzero
@@ -37,7 +37,7 @@ def _windows(
     b, batch = t.b, list(indices.dims[:-1])
     starts: list[Dim | Node] = [ZERO] * len(dims)
     for axis, other in batching.items():
-        starts[axis] = along(b, iota(b, batch[other]), other, len(batch))
+        starts[axis] = iota_along(b, batch[other], other, len(batch))
     doubtful = []
     known = t.shapes.of(indices)
     for k, axis in enumerate(columns):
@@ -75,21 +75,18 @@ def _fused(t: Translator, inputs: list[Node], windows: Windows, ops: Sequence[st
 def _one_by_one(t: Translator, inputs: list[Node], windows: Windows, body: Body) -> list[Node]:
     b, (count, *shape) = t.b, windows.updates[0].dims
 
-    def trip(i: Dim, carried: Values) -> Values:
+    def trip(i: Dim, carried: list[Node]) -> list[Node]:
         place = [int_(b, dynamic_slice(b, x, [i], [1])) if isinstance(x, Node) else x for x in windows.starts]
 
         def write() -> Values:
-            old = [dynamic_slice(b, x, place, shape) for x in carried.values()]
-            new = [reshape(b, dynamic_slice(b, x, [i, *[0] * len(shape)], [1, *shape]), shape) for x in windows.updates]
-            pairs = zip(carried.values(), apply_region(t, body, old + new, shape))
-            return named([dynamic_update_slice(b, x, update, place) for x, update in pairs])
+            old = [dynamic_slice(b, x, place, shape) for x in carried]
+            new = apply_region(t, body, old + [row(b, x, i) for x in windows.updates], shape)
+            return named([dynamic_update_slice(b, x, update, place) for x, update in zip(carried, new)])
 
         inside = every((place[axis] >= ZERO) & (place[axis] < inputs[0].dims[axis]) for axis in windows.doubtful)
-        if (known := b.facts.decide(inside).constant) is not None:
-            return write() if known else carried
-        return branch(b, inside, [write, lambda: carried])
+        return list(choose(b, inside, write, lambda: named(carried)).values())
 
-    return list((trip(ZERO, named(inputs)) if count == 1 else for_loop(b, count, named(inputs), trip)).values())
+    return trip(ZERO, inputs) if count == 1 else repeat(b, count, inputs, trip)
 
 
 @handles()
@@ -108,19 +105,17 @@ def scatter(
     if len(operands) % 2 == 0 or not count or not operands[count].dtype.is_integer:
         raise ValueError("it takes inputs, integer indices, and an update for each input")
     require_combiner(body, count)
-    indices, (inputs, updates) = (
-        operands[count],
-        (
-            t.alike([astype(b, x, type_.dtype) for x, type_ in zip(part, body.block.types)])
-            for part in (operands[:count], operands[count + 1 :])
-        ),
+    indices = operands[count]
+    inputs, updates = (
+        t.alike([astype(b, x, type_.dtype) for x, type_ in zip(part, body.block.types)])
+        for part in (operands[:count], operands[count + 1 :])
     )
     dims, known = inputs[0].dims, t.shapes.of(indices)
     if index_vector_dim == indices.rank:
         indices = expand_dims(b, indices, -1)
     else:
         indices = moveaxis(b, indices, index_vector_dim, -1)
-    indices = t.sized(indices, put(indices.dims, indices.rank - 1, ZERO + len(scatter_dims_to_operand_dims)))
+    indices = t.sized(indices, put(indices.dims, indices.rank - 1, dim(len(scatter_dims_to_operand_dims))))
     if known and index_vector_dim >= indices.rank - 1:
         t.shapes.known.setdefault(indices, known._replace(elements=known.elements.reshape(indices.shape)))
     axes_of(b, scatter_dims_to_operand_dims + input_batching_dims, len(dims))

@@ -13,18 +13,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphlang.dims import I64_MAX, ONE, ZERO, Cond, Dim, Facts, Symbol, dim, equal, every
+from graphlang.importers.building import map_elements, sizes_as_tensor
 from graphlang.ir.builder import Builder
 from graphlang.ir.node import Node
 from graphlang.ops.known import MAX_KNOWN, SIZE_ARITHMETIC, SIZE_COMPARISONS
 from graphlang.ops.movement import ravel
 from graphlang.ops.sizes import sizes
 from graphlang.ops.table import Array, Shape, Value
-from graphlang.ops.values import astype, constant_value
+from graphlang.ops.values import constant_value
 from graphlang_runtime.dtypes import BOOL, I32, I64, DType
 
 MAX_WEIGHT = 1000  # of an expression that is still followed
-COMPARISONS = {"EQ": "equal", "NE": "not_equal", "LT": "less", "LE": "less_equal", "GT": "greater"}
-COMPARISONS["GE"] = "greater_equal"
+COMPARISONS = {
+    "EQ": "equal",
+    "NE": "not_equal",
+    "LT": "less",
+    "LE": "less_equal",
+    "GT": "greater",
+    "GE": "greater_equal",
+}
 
 
 def _quotient(b: Builder, x: Dim, y: Dim) -> Dim | None:
@@ -84,7 +91,7 @@ class Shapes:
     def of(self, x: Node) -> Known | None:
         if x not in self.known and is_short(x) and (values := constant_value(x)) is not None:
             exact = (lambda value: equal(ONE, value)) if x.dtype is BOOL else dim
-            return Known(_each(exact, values.astype(object)), True)
+            return Known(map_elements(exact, values.astype(object)), True)
         return self.known.get(x)
 
     def sizes(self, x: Node) -> Shape:
@@ -102,7 +109,7 @@ class Shapes:
     def literal(self, elements: Array, dtype: DType) -> Node:
         """Sizes that are known to fit, as a tensor."""
         elements = np.asarray(elements, object)
-        node = astype(self.b, _each(lambda e: e if e.constant is None else e.constant, elements).tolist(), dtype)
+        node = sizes_as_tensor(self.b, elements, dtype)
         self.known.setdefault(node, Known(elements, True))
         return node
 
@@ -136,7 +143,7 @@ class Shapes:
         if name in MOVES:
             elements = MOVES[name](arrays, [size.offset for size in node.dims], **keywords)
         else:
-            elements = _each(functools.partial(ELEMENTS[name], self.b, **keywords), *arrays)
+            elements = map_elements(functools.partial(ELEMENTS[name], self.b, **keywords), *arrays)
         if elements is None or any(e is None or e.weight > MAX_WEIGHT for e in elements.flat):
             return node
         low, high = node.dtype.limits
@@ -159,7 +166,3 @@ def _assuming(facts: Facts, conds: tuple[Cond, ...]) -> Facts:
 
 def is_short(x: Node) -> bool:
     return x.dtype.kind in "biu" and all(size.constant for size in x.dims) and x.type.size.offset <= MAX_KNOWN
-
-
-def _each(function: Callable[..., Any], *arrays: Array) -> Array:
-    return np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), object)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from graphlang.dims import Dim
+from graphlang.importers.building import iota_along
 from graphlang.importers.stablehlo.elementwise import total_order
-from graphlang.importers.stablehlo.movement import along
 from graphlang.importers.stablehlo.regions import apply_region, is_elementwise, lift, placeholders
 from graphlang.importers.stablehlo.table import Axis, handles, run
 from graphlang.importers.stablehlo.translator import Body, Translator
@@ -15,8 +15,7 @@ from graphlang.ir.node import Node
 from graphlang.ops import elementwise as each
 from graphlang.ops.arguments import axis_of
 from graphlang.ops.movement import broadcast_to, expand_dims, iota, moveaxis, swapaxes
-from graphlang.ops.ordering import argsort
-from graphlang.ops.slicing import set_dimension_size
+from graphlang.ops.ordering import argsort, top_positions
 from graphlang.ops.values import astype
 from graphlang_runtime.dtypes import BOOL, I32
 
@@ -55,14 +54,16 @@ def _sort_keys(t: Translator, body: Body, inputs: list[Node]) -> list[Key] | Non
     return _keys(lift(t, body, _paired(inputs, inputs))[0])
 
 
-def _plain_key(b: Builder, key: Node, inputs: Sequence[Node]) -> Node:
+def _plain_key(b: Builder, key: Key, inputs: Sequence[Node]) -> Node:
     """JAX sorts floats in total order once all zeros and all NaNs are made equal, which is just our order."""
+    if key.descending:  # NaN must come first, and negating a float would leave it last
+        return key.left
     for x in (x for x in inputs if x.dtype.kind == "f"):
         zero, nan = (astype(b, value, x.dtype) for value in (0.0, math.nan))
         merged = each.where(b, each.not_equal(b, x, x), nan, each.where(b, each.equal(b, x, zero), zero, x))
-        if key is total_order(b, merged):
+        if key.left is total_order(b, merged):
             return x
-    return key
+    return key.left
 
 
 def _order(b: Builder, key: Node, descending: bool, axis: int) -> Node:
@@ -80,7 +81,7 @@ def _ranks(t: Translator, body: Body, inputs: list[Node], axis: int) -> Node:
     n, rank = rows[0].dims[-1], rows[0].rank + 1
     sides = ([expand_dims(b, x, place) for x in rows] for place in (-2, -1))
     (before,) = apply_region(t, body, _paired(*sides), [*rows[0].dims, n])
-    earlier = each.less(b, iota(b, n), along(b, iota(b, n), rank - 2, rank))
+    earlier = each.less(b, iota(b, n), iota_along(b, n, rank - 2, rank))
     tied = each.equal(b, before, swapaxes(b, before, -1, -2))
     return moveaxis(b, run(b, "sum", each.where(b, tied, earlier, before), -1), -1, axis)
 
@@ -89,11 +90,11 @@ def _ranks(t: Translator, body: Body, inputs: list[Node], axis: int) -> Node:
 def sort(t: Translator, first: Node, *rest: Node, regions: list[Body], dim: int = -1) -> list[Node]:
     b, (body,), inputs = t.b, regions, t.alike([first, *rest])
     axis = axis_of(b, dim, first.rank)
-    if body.block.operations[-1].operand_types != [(BOOL, ())] or len(body.block.types) != 2 * len(inputs):
+    if body.block.yield_types != [(BOOL, ())] or len(body.block.types) != 2 * len(inputs):
         raise ValueError("its region must take two scalars for each input, and give one bool")
     if (keys := _sort_keys(t, body, inputs)) is None:
         keys = [Key(ranks := _ranks(t, body, inputs, axis), ranks, False)]
-    plain = [(broadcast_to(b, _plain_key(b, key.left, inputs), inputs[0].dims), key.descending) for key in keys]
+    plain = [(broadcast_to(b, _plain_key(b, key, inputs), inputs[0].dims), key.descending) for key in keys]
     if plain == [(inputs[0], False)] and not rest:
         return [run(b, "sort", inputs[0], axis)]
     order = _order(b, *plain[-1], axis)
@@ -103,7 +104,7 @@ def sort(t: Translator, first: Node, *rest: Node, regions: list[Body], dim: int 
 
 
 def _top(b: Builder, x: Node, k: Dim | int) -> list[Node]:
-    order = set_dimension_size(b, _order(b, total_order(b, x), True, -1), k, -1)
+    order = top_positions(b, total_order(b, x), k)
     return [_pick(b, x, order, -1), astype(b, order, I32)]
 
 

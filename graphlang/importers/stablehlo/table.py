@@ -7,18 +7,17 @@ annotations say. It may also ask for `result`, its first declared type, and `reg
 import functools
 import inspect
 from collections.abc import Callable
-from importlib import resources
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import numpy as np
 
-from graphlang.frontend.module import Module
+from graphlang.frontend.expressions import Function
+from graphlang.importers.building import written_ops
 from graphlang.importers.stablehlo.literals import Dense
 from graphlang.ir.builder import Builder
-from graphlang.ops.table import Ints, Value
-from graphlang_grammar import Source
+from graphlang.ops import OPS
+from graphlang.ops.table import F, Ints, Value
 
-F = TypeVar("F", bound=Callable[..., Any])
 Axis = Annotated[int, "not negative"]
 Axes = Annotated[Ints, "not negative"]
 MAX_LISTED = 64  # integers in an attribute: a pair for each axis
@@ -92,19 +91,18 @@ def handles(*names: str, elementwise: bool = False) -> Callable[[F], F]:
 
     def enter(build: F) -> F:
         for name in names or [build.__name__.rstrip("_")]:
-            HANDLERS[name if "." in name or "@" in name or name == "call" else f"stablehlo.{name}"] = Handler(
-                build, elementwise
-            )
+            is_whole = "." in name or "@" in name or name == "call"
+            HANDLERS[name if is_whole else f"stablehlo.{name}"] = Handler(build, elementwise)
         return build
 
     return enter
 
 
 @functools.cache
-def _library() -> Module:
-    return Module(Source("ops.graph", resources.files(__package__).joinpath("ops.graph").read_text(encoding="utf-8")))
+def _functions() -> dict[str, Function]:
+    return {**OPS, **written_ops("graphlang.importers.stablehlo", {})}
 
 
 def run(b: Builder, name: str, *args: Value, **keywords: Value) -> Value:
     """Calls a graph of ops.graph, or an op of the language. Its nodes get the place of the op being imported."""
-    return _library().functions[name](b, *args, **keywords)
+    return _functions()[name](b, *args, **keywords)

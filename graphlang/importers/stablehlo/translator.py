@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from graphlang.dims import FALSE, Cond, Dim, dim, equal
+from graphlang.importers.building import need
 from graphlang.importers.core import Importer
 from graphlang.importers.stablehlo.forms import Block, Module, Operation
 from graphlang.importers.stablehlo.literals import Type
@@ -14,7 +15,6 @@ from graphlang.importers.stablehlo.shapes import Shapes
 from graphlang.importers.stablehlo.table import HANDLERS
 from graphlang.ir.builder import BODY_STEPS
 from graphlang.ir.node import Node, Region
-from graphlang.ops.checks import require
 from graphlang.ops.movement import show, with_dim
 from graphlang.weights import Weights
 
@@ -108,9 +108,10 @@ class Translator(Importer):
         ]
 
     def require(self, cond: Cond, message: str) -> None:
-        if cond == FALSE or self.b.is_impossible(cond):
+        """What is false whatever the sizes makes the file invalid, in a branch or a loop too."""
+        if cond == FALSE:
             raise self.b.error(message)
-        require(self.b, cond, message)
+        need(self.b, cond, message)
 
     def sized(self, x: Node, dims: Sequence[Dim]) -> Node:
         """x with `dims` in its type. They are required to be its own, as nothing broadcasts in StableHLO."""
