@@ -109,7 +109,7 @@ def difference(
         return None if type(expected) is type(found) else Difference(expected, found)
     if all(a.shape == b.shape and a.tobytes() == b.tobytes() for a, b in zip(expected, found)):
         return None
-    signs = not finite and not all(any(node.op.name in TIES for node in g.body.walk()) for g in (before, after))
+    both_tie = all(any(node.op.name in TIES for node in graph.body.walk()) for graph in (before, after))
     with np.errstate(all="ignore"):
         doubtful = []
         for k, (old, new) in enumerate(zip(expected, found)):
@@ -120,15 +120,17 @@ def difference(
                 ordinary = np.isfinite(a) & np.isfinite(b)
                 special = ~ordinary & (a != b) & ~(np.isnan(a) & np.isnan(b))
                 zeros = (a == 0) & (b == 0) & (np.signbit(a) != np.signbit(b))
-                if (not finite and special.any()) or (signs and zeros.any()):
+                if not finite and (special.any() or (zeros.any() and not both_tie)):
                     return Difference(expected, found)
                 excess = np.where(ordinary, abs(a - b) - 2 * float(ml_dtypes.finfo(old.dtype).eps) * abs(a), 0)
-                doubtful += [(k, excess)] * bool((excess > 0).any())
+                if (excess > 0).any():
+                    doubtful.append((k, excess))
         if not doubtful:
             return None
-        for (left, overflows), (right, too) in zip(_rounding(before, inputs), _rounding(after, inputs)):
+        runs = zip(_rounding(before, inputs), _rounding(after, inputs))
+        for (left, left_overflows), (right, right_overflows) in runs:
             beyond = any((excess > MARGIN * (left[k] + right[k])).any() for k, excess in doubtful)
-            if not beyond or (finite and (overflows or too)):
+            if not beyond or (finite and (left_overflows or right_overflows)):
                 return None
     return Difference(expected, found)
 
@@ -139,6 +141,6 @@ def show_array(array: Array) -> str:
 
 
 def show_outcome(result: Outcome) -> str:
-    return (
-        f"fails: {result.message}" if isinstance(result, GraphError) else "gives " + ", ".join(map(show_array, result))
-    )
+    if isinstance(result, GraphError):
+        return f"fails: {result.message}"
+    return "gives " + ", ".join(map(show_array, result))

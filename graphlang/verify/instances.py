@@ -2,11 +2,11 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from random import Random
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from graphlang.dims import Dim, dim
+from graphlang.dims import dim
 from graphlang.errors import CompileError
 from graphlang.frontend.annotations import written_dims
 from graphlang.ir.builder import Builder
@@ -14,46 +14,19 @@ from graphlang.ir.graph import Graph
 from graphlang.ir.node import Node, Region, leaves
 from graphlang.ir.prune import prune
 from graphlang.ir.types import TensorType
-from graphlang.ops import OPS
-from graphlang.ops.arguments import Indices
-from graphlang.ops.table import Array, Ints, Shape, Value
+from graphlang.ops.table import Array, Value
 from graphlang.ops.values import constant
 from graphlang.rewriting.matcher import Bindings
-from graphlang.rewriting.pattern import DTYPE_CLASSES, Pattern, Scope, parts, walk
+from graphlang.rewriting.pattern import DTYPE_CLASSES, Pattern, Scope, walk
 from graphlang.rewriting.written import Declined, build_replacement, prove
+from graphlang.verify.plan import Stage, plan
 from graphlang.verify.values import CHOICES, MAX_ELEMENTS, Values
 from graphlang_grammar import Syntax
 from graphlang_runtime.dtypes import BOOL, DTYPES, I64, DType
 
 RETRIES = 12  # for the variables of one op, before the whole instance is given up
-
-# What a variable stands for, from the parameter that it is given to: by name, and else by annotation.
-BY_NAME = {
-    **dict.fromkeys(("axis", "axis1", "axis2"), "axis"),
-    **dict.fromkeys(("k", "n", "m", "ddof", "start", "stop", "step", "repeats", "pad_width"), "integer"),
-    **dict.fromkeys(("keepdims", "approximate"), "flag"),
-    **dict.fromkeys(("sizes", "slice_sizes"), "window"),
-    **{name: name for name in CHOICES},
-    **{"shape": "new_shape", "ids": "ids", "items": "index", "arrays": "tensors", "fill": "scalar"},
-}
-BY_ANNOTATION = {Dim: "integer", int: "integer", bool: "flag", Shape: "starts", Ints: "axes", Indices: "ids"}
-ITEM_KINDS = {
-    "axes": "axis",
-    "axis": "axis",
-    "tensors": "tensor",
-    "tensor": "scalar",
-    "index": "index",
-    "ids": "integer",
-}
-
-
-class Stage(NamedTuple):
-    """An op of the pattern, the kinds of the variables that it is the first to use, and the guards it completes."""
-
-    syntax: Syntax
-    first: Any
-    kinds: dict[str, str]
-    guard: list[Syntax]
+# The dtypes in the order that they are tried, so that a counterexample has a familiar one where it can.
+DTYPE_ORDER = [DTYPES["f32"], DTYPES["i32"], *sorted(DTYPES.values(), key=lambda dtype: dtype is BOOL)]
 
 
 class Instance(NamedTuple):
@@ -71,37 +44,9 @@ class Instances:
         sides = (pattern.left, pattern.right, *pattern.guard, *filter(None, pattern.variables.values()))
         numbers = [e for side in sides for e in walk(side) if e.kind == "number"]
         self.literals = list(dict.fromkeys(Scope(Builder(), {}, {}).value(number) for number in numbers))
-        self.seen: set[str] = set()
-        self.open_guard = list(pattern.guard)
-        self.stages = list(self.plan(pattern.left, "tensor", {}))
+        self.stages = plan(pattern)
         self.nearest = Declined(0, "its pattern is never valid")
         self.unfit: list[str] = []  # why it would not fire, for each instance that met the guard
-
-    def plan(self, part: Any, kind: str, kinds: dict[str, str]) -> Iterator[Stage]:
-        """Adds the new variables of `part` to `kinds`, unless they belong to an op inside it."""
-        if not self.pattern.free(part) - self.seen:
-            return
-        if isinstance(part, list) or part.kind in ("list", "tuple"):
-            for item in part if isinstance(part, list) else part.items:
-                yield from self.plan(item, ITEM_KINDS.get(kind, "integer"), kinds)
-        elif part.kind == "name":
-            kinds.setdefault(part.items[0], kind)
-        elif kind not in ("tensor", "tensors", "scalar", "ids", "index") or not (call := self.pattern.call(part)):
-            for inner in parts(part):
-                yield from self.plan(inner, "tensor" if part.kind == "attribute" else "integer", kinds)
-        else:
-            own: dict[str, str] = {}
-            annotations = getattr(OPS.get(call.name), "annotations", {})
-            for name, argument in call.arguments.items():
-                plain = next((k for a, k in BY_ANNOTATION.items() if annotations.get(name) in (a, a | None)), "tensor")
-                inherited = kind if kind == "ids" and name in "xy" else plain
-                yield from self.plan(argument, BY_NAME.get(name, inherited), own)
-            own = {name: role for name, role in own.items() if name not in self.seen}
-            types = filter(None, map(self.pattern.variables.get, own))
-            self.seen |= {*own, *(name for written in types for name in self.pattern.free(written))}
-            ready = [part for part in self.open_guard if self.pattern.free(part) <= self.seen]
-            self.open_guard = [part for part in self.open_guard if part not in ready]
-            yield Stage(part, next(iter(call.arguments.values())), own, ready)
 
     def attempt(self, dtype: DType, largest: int, below: float = math.inf) -> Instance | None:
         """`dtype` is the one that most tensors get. The instance has a weight `below` the one given."""
@@ -117,7 +62,7 @@ class Instances:
                     maker.check(stage, guard_first=self.nearest.progress > 1)
                     break
                 except Declined as why:
-                    self.nearest = max(self.nearest, why, key=lambda reason: reason.progress)
+                    self.note(why)
                     if not retry:
                         return None
                     if not before:
@@ -125,9 +70,13 @@ class Instances:
         try:
             return maker.instance()
         except Declined as why:
-            self.nearest = max(self.nearest, why, key=lambda reason: reason.progress)
-            self.unfit += [why.reason] * (why.progress == 3)
+            self.note(why)
             return None
+
+    def note(self, why: Declined) -> None:
+        self.nearest = max(self.nearest, why, key=lambda reason: reason.progress)
+        if why.progress == 3:  # the guard held, and only the replacement did not fit
+            self.unfit.append(why.reason)
 
 
 def weight(bound: Bindings) -> int:
@@ -248,7 +197,3 @@ class _Maker:
         inputs = [node for node in self.draws if any(node in body.captures for body in bodies)]
         graphs = [Graph("main", Region(inputs, body.nodes, body.yields), ["output"], None, ()) for body in bodies]
         return Instance(self.bound, graphs[0], graphs[1], lambda: [self.draws[node]() for node in inputs])
-
-
-# The dtypes in the order that they are tried, so that a counterexample has a familiar one where it can.
-DTYPE_ORDER = [DTYPES["f32"], DTYPES["i32"], *sorted(DTYPES.values(), key=lambda dtype: dtype is BOOL)]

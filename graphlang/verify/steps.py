@@ -1,5 +1,6 @@
 """Evaluates a graph after each step of its rewriting."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -30,8 +31,8 @@ def verify_steps(graph: Graph, trace: Trace, until: str | None, dims: Mapping[st
         return next(filter(None, (difference(source, partial, *case) for case in cases)), None)
 
     good, last, found = 0, len(trace.steps), None
-    while last - good > bool(found):
-        stride = -(-(last - good) // MAX_CHECKS)
+    while last > (good + 1 if found else good):  # the first `good` steps change nothing; `found` is after `last`
+        stride = math.ceil((last - good) / MAX_CHECKS)
         for steps in [*range(good + stride, last, stride), last]:
             if found := changed(steps):
                 last = steps

@@ -32,26 +32,16 @@ def _awkward(dtype: DType, finite: bool) -> list[Any]:
         values = [0, 1, -1, 2, -2, 3, low, low + 1, high, high - 1, high // 2 + 1, dtype.bits, *inexact]
         return [value for value in values if low <= value <= high]
     info = ml_dtypes.finfo(dtype.numpy)
-    sizes: list[Any] = [
-        0.0,
-        1.0,
-        0.5,
-        1.5,
-        2.5,
-        0.1,
-        100.0,
-        info.max,
-        info.tiny,
-        info.smallest_subnormal,
-        1 + info.eps,
-        2 / info.eps,
-    ]
-    signed = [sign * float(size) for size in sizes for sign in (1, -1)]
+    edges: list[Any] = [info.max, info.tiny, info.smallest_subnormal, 1 + info.eps, 2 / info.eps]
+    signed = [sign * float(size) for size in (0.0, 1.0, 0.5, 1.5, 2.5, 0.1, 100.0, *edges) for sign in (1, -1)]
     return signed if finite else [*signed, 0.0, -0.0, math.inf, -math.inf, math.nan, math.nan]
 
 
 class Values:
-    """One instance draws its sizes from few numbers, so that they are often equal. `literals` are the rule's own."""
+    """One instance draws its sizes from few numbers, so that they are often equal. `literals` are the rule's own.
+
+    `beside` is the shape of the op's first operand. A method that takes only that is named after a kind in `plan`.
+    """
 
     def __init__(self, random: Random, literals: Sequence[Any], finite: bool, largest: int) -> None:
         self.random, self.finite = random, finite
@@ -75,7 +65,6 @@ class Values:
         return [self.size() for _ in range(rank)]
 
     def tensor_shape(self, beside: Sequence[int] | None) -> list[int]:
-        """`beside` is the shape of the op's first operand."""
         base = list(self.shape if beside is None else beside)
         options = [
             *[base] * 4,
@@ -97,11 +86,8 @@ class Values:
         return self.random.randint(-reach if self.chance(0.5) else 0, reach)
 
     def axis(self, beside: Sequence[int]) -> int:
-        return (
-            self.random.randint(-len(beside) - 1, len(beside))
-            if self.chance(0.5)
-            else self.random.randint(0, max(len(beside) - 1, 0))
-        )
+        rank = len(beside)
+        return self.random.randint(-rank - 1, rank) if self.chance(0.5) else self.random.randint(0, max(rank - 1, 0))
 
     def axes(self, beside: Sequence[int]) -> tuple[int, ...]:
         rank = len(beside)
