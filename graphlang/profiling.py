@@ -16,7 +16,6 @@ from graphlang.view.kernels import with_titles
 from graphlang_runtime import program as p
 from graphlang_runtime.cpu import clocks
 from graphlang_runtime.device import find
-from graphlang_runtime.program import statements
 
 WARM_UP_SECONDS = 0.05
 SECONDS = 0.5
@@ -82,7 +81,7 @@ def _runs(function: Compiled, arrays: list[Any], seconds: float, least: int) -> 
 
 def _titles(program: p.Program, work: Mapping[int, Work]) -> dict[int, str]:
     """By the `id` of a statement."""
-    ordered = (work[id(statement)] for statement in statements(program.body) if id(statement) in work)
+    ordered = (work[id(statement)] for statement in p.statements(program.body) if id(statement) in work)
     return {
         id(statement): f"{title} ({statement.name})" if isinstance(statement, p.Step) else title
         for title, (statement, _) in with_titles(ordered)
@@ -90,7 +89,7 @@ def _titles(program: p.Program, work: Mapping[int, Work]) -> dict[int, str]:
 
 
 def _lines(statement: p.Statement, work: Mapping[int, Work]) -> list[Line]:
-    items = [work[id(inner)] for inner in statements([statement]) if id(inner) in work]
+    items = [work[id(inner)] for inner in p.statements([statement]) if id(inner) in work]
     spans = {node.span for item in items for node in item.nodes if node.span and node.op is not PARAMETER}
     places = sorted({(span.source, span.line) for span in spans})
     return [Line(source.name, line, source.text.split("\n")[line - 1].strip()) for source, line in places]

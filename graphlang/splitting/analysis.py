@@ -108,8 +108,8 @@ def _settled(context: Context, node: Node) -> Kind:
     return kind
 
 
-def _first(attempt: Callable[[Dim], T], context: Context, node: Node) -> T:
-    """Tries the layouts that the node's operands have."""
+def _try_layouts(attempt: Callable[[Dim], T], context: Context, node: Node) -> T:
+    """The first attempt that is not refused, over the `outer` of each operand that has rows, and then 1."""
     kinds = [context.kinds[value] for value in node.inputs]
     *others, last = dict.fromkeys([*(kind.outer for kind in kinds if isinstance(kind, Rows)), ONE])
     for outer in others:
@@ -170,7 +170,7 @@ def _rows(context: Context, node: Node) -> Rows | None:
 def _value(context: Context, node: Node, top: bool) -> Kind:
     axis = context.split_axis(node)
     if axis is None:
-        return _first(lambda outer: probe(context, node, None, outer if top else None), context, node)
+        return _try_layouts(lambda outer: probe(context, node, None, outer if top else None), context, node)
     if node.op is dynamic_update_slice:
         return _update(context, node, axis)
     rows = _rows(context, node.args[-1]) if node.args else None
@@ -185,7 +185,7 @@ def _value(context: Context, node: Node, top: bool) -> Kind:
         return Rows(axis, rows.outer)
     if rows and node.op is searchsorted and context.kinds[node.args[0]] is SAME:
         return Rows(axis, rows.outer)
-    return _first(lambda outer: probe(context, node, Rows(axis, outer)), context, node)
+    return _try_layouts(lambda outer: probe(context, node, Rows(axis, outer)), context, node)
 
 
 def _require(context: Context, node: Node, kind: Kind) -> None:
@@ -221,7 +221,7 @@ def _control(context: Context, node: Node, top: bool) -> list[Kind]:
     if node.op is FOR and context.varies(node.operands["count"]):
         if context.in_row:
             raise Refusal(ACROSS)
-        return _first(lambda outer: _over_rows(context, node, outer, top), context, node)
+        return _try_layouts(lambda outer: _over_rows(context, node, outer, top), context, node)
     if node.op is IF:
         if node.args:
             _require(context, node.args[0], SAME)
@@ -249,7 +249,7 @@ def _over_rows(context: Context, loop: Node, outer: Dim, top: bool) -> list[Kind
     inside = replace(inside, positions=context.positions | {body.parameters[0].binds[0][0]: position}, in_row=True)
     starts: list[Kind] = []
     results: list[Kind] = []
-    for carried, initial, value in zip(body.parameters[1:], loop.operands["initial"], body.yields):
+    for carried, initial, value in zip(loop.carried, loop.operands["initial"], body.yields):
         if carried.binds or (axis := inside.split_axis(carried)) != context.split_axis(initial):
             raise Refusal(ACROSS)
         if axis is not None:

@@ -134,7 +134,7 @@ class Splitter:
     def _solve(self, arrays: Sequence[Any]) -> dict[str, int]:
         """The dims, from the shapes. Blocks cannot see that two inputs differ in length, so that is checked here."""
         entry, values = self.graph.entry, dict[Symbol, int]()
-        given = {node.name: array for node, array in zip(self.inputs, arrays)} | dict(self.constants.items())
+        given = {node.name: array for node, array in zip(self.inputs, arrays)} | dict(self.constants)
         for node, measured in zip(self.graph.inputs, entry.measured):
             values.update(zip(measured, map(int, (array := given[node.name]).shape)))
             if node.binds and isinstance(array, da.Array):

@@ -119,7 +119,7 @@ class Sketch:
         with self.inside("loop", self.printer.expressions[node], node):
             if node.op is FOR:
                 self.feed(self.named("value", body.parameters[0], node), node.operands["count"])
-            for value, start in zip(body.parameters[node.op is FOR :], node.operands["initial"]):
+            for value, start in zip(node.carried, node.operands["initial"]):
                 first = self.literals([start])
                 self.feed(self.named("value", value, node, f"carried, from {first}" if first else "carried"), start)
             self.nodes(body.nodes)
