@@ -53,13 +53,9 @@ class Machine:
         return failure.error([self.symbols[symbol] for symbol in shown])
 
     def operand(self, leaf: Any) -> Any:
-        return (
-            self.values[leaf]
-            if isinstance(leaf, Node)
-            else self.sizes.size(leaf)
-            if isinstance(leaf, Dim | Cond)
-            else leaf
-        )
+        if isinstance(leaf, Node):
+            return self.values[leaf]
+        return self.sizes.size(leaf) if isinstance(leaf, Dim | Cond) else leaf
 
     def region(self, region: Region, arguments: Sequence[Array], is_loop: bool = False) -> list[Array]:
         for parameter, value in zip(region.parameters, arguments):
@@ -106,13 +102,10 @@ class Machine:
                 raise MemoryError
             self.define(node, np.asarray(node.op.meaning(**operands, **({"in_place": True} if in_place else {}))))
 
-    def loop(self, node: Node, initial: Sequence[Array], count: int | None = None) -> Sequence[Array]:
+    def loop(self, node: Node, initial: Sequence[Array], count: int | None = None) -> list[Array]:
         (body,) = node.regions
         overwritten = {update.operands["x"] for update in self.updates_in_place(body)}
-        parameters = body.parameters[node.op is FOR :]
-        carried: Sequence[Array] = [
-            value.copy() if p in overwritten else value for p, value in zip(parameters, initial)
-        ]
+        carried = [value.copy() if p in overwritten else value for p, value in zip(node.carried, initial)]
         for trip in range(count or 0):
             carried = self.region(body, [np.array(trip), *carried], is_loop=True)
         while count is None and carried[0]:

@@ -16,6 +16,7 @@ from graphlang.dims.expr import (
     dim,
     equal,
     every,
+    plain,
     product,
     some,
 )
@@ -45,6 +46,7 @@ __all__ = [
     "dim",
     "equal",
     "every",
+    "plain",
     "product",
     "some",
 ]

@@ -12,7 +12,7 @@ import math
 import weakref
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from graphlang.errors import CompileError
 
@@ -361,6 +361,11 @@ def every(conds: Iterable[Cond]) -> Cond:
 
 def some(conds: Iterable[Cond]) -> Cond:
     return _join("or", conds)
+
+
+def plain(value: Any) -> Any:
+    """A fixed size or condition as Python's int or bool, and anything else as it is."""
+    return value.constant if isinstance(value, Dim | Cond) and value.constant is not None else value
 
 
 def all_atoms(value: Dim | Cond, enter: Callable[[Atom], bool] = lambda atom: True) -> list[Atom]:

@@ -201,12 +201,7 @@ class Facts:
         common = math.gcd(divisor, *(factor for monomial, factor in rest.terms.items() if monomial))
         rest, divisor = Dim({m: factor // common for m, factor in rest.terms.items()}), divisor // common
         inner = (rest - rest.offset).atom
-        if (
-            inner
-            and inner.kind == "div"
-            and (inner.dims[1].constant or 0) > 0
-            and inner.dims[1].offset * divisor < 2**62
-        ):
+        if inner and inner.kind == "div" and 0 < (inner.dims[1].constant or 0) * divisor < 2**62:
             return whole + self.div(inner.dims[0] + inner.dims[1] * rest.offset, inner.dims[1] * divisor)
         return whole + Atom.of("div", rest, dim(divisor))
 

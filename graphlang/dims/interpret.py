@@ -1,4 +1,4 @@
-"""One walk over size expressions, and two of its meanings: Python integers, and other expressions."""
+"""One walk over size expressions, and its meanings as integers and as other expressions."""
 
 import math
 import operator

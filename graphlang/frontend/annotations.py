@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from graphlang.dims import FALSE, TRUE, Cond, Dim, Symbol
+from graphlang.dims import FALSE, TRUE, Cond, Dim, Symbol, plain
 from graphlang.errors import suggest
 from graphlang.frontend.expressions import Expressions
 from graphlang.ir.builder import Builder
@@ -109,7 +109,7 @@ class Annotations(Expressions):
         if isinstance(value, Dim):
             if isinstance(symbol := value.atom, Symbol) and symbol.anonymous and not self.pinned:
                 symbol.name, symbol.anonymous = name, False
-            value = value if value.constant is None else value.constant
+            value = plain(value)
         elif isinstance(value, Node) and value.name is None and not self.pinned:
             value.name = name
         self.names[name] = value

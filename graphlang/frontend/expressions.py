@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from functools import reduce
 
-from graphlang.dims import TRUE, Cond, Dim, dim, equal, every
+from graphlang.dims import TRUE, Cond, Dim, dim, equal, every, plain
 from graphlang.errors import CompileError, suggest
 from graphlang.ir.builder import BODY_STEPS, Builder
 from graphlang.ir.node import Node
@@ -25,6 +25,7 @@ CONSTANTS: dict[str, Value] = {"True": True, "False": False, "None": None, "inf"
 EXTRA_CONSTANTS: dict[str, Value] = {"pi": math.pi, "newaxis": None}
 OPERATORS = each.BINARY_OPERATORS | {"@": OPS["matmul"]}
 MAX_SEQUENCE = 1 << 16
+TOO_LONG = f"a list made this way has at most {MAX_SEQUENCE} items"
 
 Function = Callable[..., Value]
 
@@ -64,11 +65,8 @@ class Expressions:
                 if self.in_type and isinstance(value, Node) and not value.rank:
                     return known_size(self.b, value) or value
                 return value
-        hint = (
-            f"; to call the op, write {name}(...)"
-            if name in self.functions
-            else suggest(name, [*self.names, *CONSTANTS])
-        )
+        known = [*self.names, *CONSTANTS]
+        hint = f"; to call the op, write {name}(...)" if name in self.functions else suggest(name, known)
         raise self.at(syntax).error(f"unknown name '{name}'{hint}")
 
     def on_number(self, syntax: Syntax, text: str) -> Value:
@@ -95,9 +93,13 @@ class Expressions:
         while pending:
             items = pending.pop()
             if (room := room - len(items)) < 0:
-                raise self.at(syntax).error(f"a list made this way has at most {MAX_SEQUENCE} items")
+                raise self.at(syntax).error(TOO_LONG)
             pending += [item for item in items if isinstance(item, list | tuple)]
         return sequence
+
+    def was_list(self, value: Value) -> bool:
+        """Whether it is a tensor that a loop or branch made of a list."""
+        return isinstance(value, Node) and value in self.b.lists
 
     def on_slice(self, syntax: Syntax, *parts: Syntax | None) -> Value:
         return slice(*(part and self.value(part) for part in parts))
@@ -121,9 +123,9 @@ class Expressions:
         count = next((side for side in (left, right) if type(side) is int), None)
         if (sign == "+" and len(sequences) == 2) or (sign == "*" and sequences and count is not None):
             if max(sum(map(len, sequences)), 1) * (count or 1) > MAX_SEQUENCE:
-                raise b.error(f"a list made this way has at most {MAX_SEQUENCE} items")
+                raise b.error(TOO_LONG)
             return self.bounded(syntax, type(left)([*left, *right]) if count is None else sequences[0] * max(count, 0))
-        was_list = any(isinstance(side, Node) and side in b.lists for side in (left, right))
+        was_list = self.was_list(left) or self.was_list(right)
         if was_list and ((sign == "+" and sequences) or (sign == "*" and count is not None)):
             raise b.error(
                 f"a list that a loop or branch changes is a tensor, so {sign} is ambiguous; use array() or concat()"
@@ -138,15 +140,9 @@ class Expressions:
         """Equality of dtypes, strings, None and shapes. None if they are to be compared as tensors."""
         if any(side is None or isinstance(side, DType | str) for side in (left, right)):
             return type(left) is type(right) and left == right
-        shapes = [
-            side
-            for side in (left, right)
-            if isinstance(side, list | tuple) and all(isinstance(i, int | Dim) for i in side)
-        ]
-        if len(shapes) < 2:
+        if not all(isinstance(s, list | tuple) and all(isinstance(i, int | Dim) for i in s) for s in (left, right)):
             return None
-        same = every(equal(dim(a), b) for a, b in zip(left, right))
-        return len(left) == len(right) and (same if same.constant is None else same.constant)
+        return len(left) == len(right) and plain(every(equal(dim(a), b) for a, b in zip(left, right)))
 
     def on_comparison(self, syntax: Syntax, *items: Value) -> Value:
         operands = [self.value(item) for item in items[::2]]
@@ -203,12 +199,12 @@ class Expressions:
         return attributes[name]()
 
     def subscript_items(self, syntax: Syntax) -> list[Value]:
+        """A lone tuple is the whole index, unless a comma follows it: `x[(0, 2)]` against `x[(0, 2),]`."""
         items = [self.value(item) for item in syntax.items[1:]]
-        alone = (
-            len(items) == 1
-            and "," not in syntax.span.source.text[syntax.items[1].span.end : syntax.span.end].rpartition(")")[2]
-        )
-        return list(items[0]) if alone and isinstance(items[0], tuple) else items
+        if len(items) > 1 or not isinstance(items[0], tuple):
+            return items
+        rest = syntax.span.source.text[syntax.items[1].span.end : syntax.span.end]
+        return items if "," in rest.rpartition(")")[2] else list(items[0])
 
     def on_subscript(self, syntax: Syntax, owner: Syntax, *_: Syntax) -> Value:
         value, items = self.value(owner), self.subscript_items(syntax)
@@ -259,12 +255,9 @@ def gather_variadic(b: Builder, name: str, args: list[Value], is_method: bool) -
     """The few calls that take any number of arguments."""
     if is_method and name in ("reshape", "transpose") and len(args) > 2:
         return [args[0], args[1:]]
-    if (
-        name == "einsum"
-        and len(args) > 1
-        and not (len(args) == 2 and isinstance(args[1], list) and all(isinstance(x, Node) for x in args[1]))
-    ):
-        return [args[0], args[1:]]
+    if name == "einsum" and len(args) > 1:
+        is_gathered = len(args) == 2 and isinstance(args[1], list) and all(isinstance(x, Node) for x in args[1])
+        return args if is_gathered else [args[0], args[1:]]
     if name in ("min", "max") and len(args) == 1 and _is_shape(args[0]) and args[0]:
         args = [args[0][0], *args[0]]
     if name in ("min", "max") and len(args) > 2 and isinstance(args[0], Number | Dim):

@@ -195,13 +195,16 @@ def _build_entry(b: Builder, entry: Helper, origin: tuple[object, ...]) -> Graph
             raise b.error("a graph must return at least one value")
         with b.operation():
             body.yields = [tensor(b, value, "an output") for value in values]
-    returned = entry.block.items[-1].items[0]
-    written = returned.items if returned.kind == "tuple" else [returned] * (len(values) == 1)
-    names = [syntax.items[0] if syntax.kind == "name" else "" for syntax in written] or [""] * len(values)
-    names = [
-        name
-        if name and names.count(name) == 1 and not re.fullmatch(r"output\d*", name)
-        else "output" + str(k) * (len(values) > 1)
-        for k, name in enumerate(names)
-    ]
+    names = _output_names(entry.block.items[-1].items[0], len(values))
     return Graph(entry.name, prune(body), names, entry.guard and entry.guard.span, origin)
+
+
+def _output_names(returned: Syntax, count: int) -> list[str]:
+    """An output that is returned as a name keeps it, unless that could clash with another's."""
+    names = [f"output{k}" for k in range(count)] if count > 1 else ["output"]
+    written = returned.items if returned.kind == "tuple" else [returned] * (count == 1)
+    own = [syntax.items[0] if syntax.kind == "name" else "" for syntax in written]
+    for k, name in enumerate(own):
+        if name and own.count(name) == 1 and not re.fullmatch(r"output\d*", name):
+            names[k] = name
+    return names

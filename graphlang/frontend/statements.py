@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from graphlang.dims import ONE, ZERO, Cond, Dim, dim, equal
+from graphlang.dims import ONE, ZERO, Cond, Dim, equal
 from graphlang.errors import CompileError
 from graphlang.frontend.annotations import Annotations
 from graphlang.frontend.expressions import OPERATORS
@@ -19,6 +19,7 @@ from graphlang_grammar import Syntax
 from graphlang_runtime.dtypes import BOOL
 
 FLAG = "going on"  # the carried condition of a while loop; no name in a file can clash with it
+ONLY_IN_LOOP = "is set only inside a loop; give it a value before the loop"
 
 
 def assigned_names(syntax: Syntax | None) -> Iterator[str]:
@@ -38,8 +39,7 @@ class Body(Annotations):
         if not block.items or block.items[-1].kind != "return_":
             misplaced = next((statement for statement in block.items if statement.kind == "return_"), block)
             raise self.at(misplaced).error("a graph must end with its one return statement")
-        for statement in block.items[:-1]:
-            self.value(statement)
+        self.on_block(block, *block.items[:-1])
         (returned,) = block.items[-1].items
         result = self.value(returned)
         self.at(returned)
@@ -102,20 +102,15 @@ class Body(Annotations):
         elif target.kind == "subscript":
             owner, items = self.value(target.items[0]), self.subscript_items(target)
             b = self.at(statement)
-            if (
-                isinstance(owner, list)
-                and len(items) == 1
-                and type(k := items[0]) is int
-                and -len(owner) <= k < len(owner)
-            ):
+            k = items[0] if len(items) == 1 else None
+            if isinstance(owner, list) and type(k) is int and -len(owner) <= k < len(owner):
                 item = combine(b, owner[k], value) if combine else value
                 changed = self.bounded(statement, list(put(owner, k % len(owner), item)))
                 return self.store(target.items[0], changed, statement)
-            if isinstance(owner, list) or (isinstance(owner, Node) and owner in b.lists):
+            if isinstance(owner, list) or self.was_list(owner):
                 require_same_kind(b, type_of(b, value).dtype, type_of(b, owner).dtype)
-            self.store(
-                target.items[0], set_item(b, tensor(b, owner, "what is indexed"), items, value, combine), statement
-            )
+            changed = set_item(b, tensor(b, owner, "what is indexed"), items, value, combine)
+            self.store(target.items[0], changed, statement)
         else:
             raise self.at(target).error("cannot assign to this")
 
@@ -125,23 +120,21 @@ class Body(Annotations):
         old = self.value(target)
         new = self.operate(syntax, sign[:-1], old, self.value(expression))
         if isinstance(old, Node) and old.rank and not old.type.weak:  # an array keeps its type, as in NumPy
-            require_same_kind(self.b, new.dtype, old.dtype)
-            with self.b.operation([old, new]):
-                new = stretch(
-                    self.b, astype(self.b, new, old.dtype), old.dims, f"cannot store {new.type} in {old.type}"
-                )
+            b = self.b
+            require_same_kind(b, new.dtype, old.dtype)
+            with b.operation([old, new]):
+                new = stretch(b, astype(b, new, old.dtype), old.dims, f"cannot store {new.type} in {old.type}")
         self.store(target, new, syntax)
 
-    def carried(self, block: Syntax) -> Values:
-        names = sorted(set(assigned_names(block)))
-        return {name: self.names[name] for name in names if not isinstance(self.names.get(name, UNSET), CompileError)}
+    def assigned_in(self, syntax: Syntax) -> Values:
+        """The present values of the names that a statement sets, for those that have one."""
+        names = sorted(self.names.keys() & assigned_names(syntax))
+        return {name: self.names[name] for name in names if not isinstance(self.names[name], CompileError)}
 
     def note_lists(self, tensors: Values, written: Values) -> None:
         for name, node in tensors.items():
             old = written.get(name)
-            if isinstance(node, Node) and (
-                isinstance(old, list | tuple) or (isinstance(old, Node) and old in self.b.lists)
-            ):
+            if isinstance(node, Node) and (isinstance(old, list | tuple) or self.was_list(old)):
                 self.b.lists.add(node)
 
     def nested(self, block: Syntax | None, start: Values) -> "Body":
@@ -153,6 +146,7 @@ class Body(Annotations):
         return inner
 
     def finish(self, syntax: Syntax, results: Values, reason: str) -> None:
+        """A name that a loop or branch sets but gives no result for holds an error, which using it raises."""
         self.note_lists(results, self.names)
         for name in assigned_names(syntax):
             self.names[name] = results.get(name, CompileError(f"'{name}' {reason}"))
@@ -172,14 +166,14 @@ class Body(Annotations):
         def body(trip: Dim, carried: Values) -> Values:
             return self.nested(block, {**carried, counter: start + step * trip}).names
 
-        initial = {name: value for name, value in self.carried(block).items() if name != counter}
+        initial = {name: value for name, value in self.assigned_in(block).items() if name != counter}
         count, plain = self.b.facts.ceil_div(stop - start, step), (start, step) == (ZERO, ONE)
-        results = for_loop(self.b, dim(count), initial, body, counter if plain else f"{counter}_trip")
-        self.finish(syntax, results, "is set only inside a loop; give it a value before the loop")
+        results = for_loop(self.b, count, initial, body, counter if plain else f"{counter}_trip")
+        self.finish(syntax, results, ONLY_IN_LOOP)
         self.names[counter] = CompileError(f"'{counter}' is a loop's counter, and ends with the loop")
 
     def on_while_(self, syntax: Syntax, test: Syntax, block: Syntax) -> None:
-        initial = self.carried(block)
+        initial = self.assigned_in(block)
         first = astype(self.b, self.truth(test), BOOL)
         flag = test.items[0] if test.kind == "name" and test.items[0] in initial else FLAG
         if flag != FLAG and not (isinstance(old := initial[flag], Node) and old.dtype is BOOL and not old.rank):
@@ -195,7 +189,7 @@ class Body(Annotations):
         results = while_loop(self.at(test), {flag: first} | initial, body)
         if flag == FLAG:
             results[FLAG].name = "going"
-        self.finish(syntax, results, "is set only inside a loop; give it a value before the loop")
+        self.finish(syntax, results, ONLY_IN_LOOP)
 
     def on_if_(self, syntax: Syntax, test: Syntax, then: Syntax, otherwise: Syntax | None) -> None:
         cond = self.truth(test)
@@ -207,14 +201,10 @@ class Body(Annotations):
         lists: Values = {}
 
         def outcome(block: Syntax | None) -> Values:
-            names = self.nested(block, {}).names
-            lists.update({name: value for name, value in names.items() if isinstance(value, list | tuple)})
-            changed = sorted(set(assigned_names(syntax)))
-            return {name: names[name] for name in changed if not isinstance(names.get(name, UNSET), CompileError)}
+            values = self.nested(block, {}).assigned_in(syntax)
+            lists.update({name: value for name, value in values.items() if isinstance(value, list | tuple)})
+            return values
 
         results = branch(self.at(test), cond, [lambda: outcome(then), lambda: outcome(otherwise)])
         self.note_lists(results, lists)
         self.finish(syntax, results, "is not set in every branch")
-
-
-UNSET = CompileError("this name has no value")

@@ -164,20 +164,13 @@ def _plan_entry(graph: Graph) -> Entry:
                 (symbol,) = wanted
                 factor, rest = size.split(symbol.dim)
                 if symbol not in factor.symbols | rest.symbols:
-                    options.append(
-                        (
-                            factor.weight + len(factor.atoms),
-                            size.weight,
-                            symbol,
-                            Facts().div(actual.dim - rest, factor),
-                            node,
-                        )
-                    )
+                    difficulty = factor.weight + len(factor.atoms), size.weight
+                    options.append((difficulty, symbol, Facts().div(actual.dim - rest, factor), node))
         if not options:
             node, size, _ = next(equation for equation in equations if equation[1].symbols & unknown)
             names = ", ".join(sorted(symbol.name for symbol in size.symbols & unknown))
             raise CompileError(f"cannot work out {names} from the shapes of the inputs", node.span)
-        _, _, symbol, value, node = min(options, key=lambda option: option[:2])
+        _, symbol, value, node = min(options, key=lambda option: option[0])
         unknown.remove(symbol)
         solution.append((symbol, value))
         contract.append(Requirement(Facts().decide(value >= 0), _misfit(node), node.span))

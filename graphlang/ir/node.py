@@ -112,6 +112,11 @@ class Node:
         return list(dict.fromkeys([*self.args, *(node for region in self.regions for node in region.captures)]))
 
     @property
+    def carried(self) -> list[Node]:
+        """A loop's carried values, as its body sees them."""
+        return self.regions[0].parameters[self.op is FOR :]
+
+    @property
     def lesson(self) -> Cond:
         return self.op.teaches(self, **self.operands) if self.op.teaches else TRUE
 
@@ -145,6 +150,11 @@ class Region:
         positions = {arg: position for position, node in enumerate(self.nodes) for arg in node.inputs}
         return positions | dict.fromkeys(self.yields, len(self.nodes))
 
+    def bound_symbols(self) -> set[Symbol]:
+        """Those that get their value here, and not in an inner region."""
+        owners = [*self.parameters, *(owner for node in self.nodes for owner in (node, *node.results))]
+        return {symbol for owner in owners for symbol, _ in owner.binds}
+
     def walk(self) -> Iterator[Node]:
         for node in self.nodes:
             yield node
@@ -153,6 +163,7 @@ class Region:
 
 
 def note_call(name: str, operands: dict[str, Any], result: Any) -> None:
+    """Adds a call to the `calls` of each node that it made."""
     for node in leaves(result):
         is_new = isinstance(node, Node) and node.op.name not in (name, "scalar") and name not in node.calls
         if is_new and all(node is not operand for operand in leaves(operands)):

@@ -11,14 +11,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from graphlang.dims import TRUE, Atom, Cond, Dim, Notation, Symbol, all_atoms
-from graphlang.ir.names import distinct, identifier
+from graphlang.ir.names import UNUSABLE, distinct, identifier
 from graphlang.ir.node import FOR, IF, NO_VALUE, WHILE, Node, Region
-from graphlang_runtime.dtypes import DTYPES
 
 if TYPE_CHECKING:
     from graphlang.ir.graph import Graph
 
-RESERVED = frozenset([*DTYPES, *keyword.kwlist, "inf", "nan"])
+RESERVED = UNUSABLE.union(keyword.kwlist)
 
 
 def signature(graph: Graph) -> str:
@@ -120,9 +119,8 @@ class Printer:
             elif item in self.scalars:  # a typed input wraps in arithmetic and a size does not, so they differ
                 self.names[item] = self.fresh(f"{self.scalars[item].name}_size", "n")
             else:
-                self.names[item] = self.fresh(
-                    item.name if isinstance(item, Symbol) and not item.anonymous else None, "n"
-                )
+                hint = item.name if isinstance(item, Symbol) and not item.anonymous else None
+                self.names[item] = self.fresh(hint, "n")
         return self.names[item]
 
     def spell(self, sizes: list[Dim | Cond]) -> None:
@@ -141,9 +139,8 @@ class Printer:
                 return self.name(value)
             number = value.operands["value"]
             self.spell(value.sizes)
-            text = (
-                self.value(number) if isinstance(number, Dim | Cond) else _numbers(np.array(number, value.dtype.numpy))
-            )
+            is_size = isinstance(number, Dim | Cond)
+            text = self.value(number) if is_size else _numbers(np.array(number, value.dtype.numpy))
             return text if bare else f"{value.dtype}({text})"
         if isinstance(value, Dim | Cond):
             return self.notation.show(value)
@@ -189,21 +186,17 @@ class Printer:
         elif node.type is NO_VALUE:
             self.line(self.expression(node))
         else:
-            text = self.expression(node)
-            target = (
-                self.name(node.binds[0][0]) if node.binds else f"{self.name(node)}: {node.type.show(self.notation)}"
-            )
-            self.line(f"{target} = {text}")
+            text, name = self.expression(node), self.name(node.binds[0][0] if node.binds else node)
+            self.line(f"{name} = {text}" if node.binds else f"{name}: {node.type.show(self.notation)} = {text}")
 
     def coalesce(self, region: Region) -> None:
         """Lets a value that only starts a loop share the carried value's name, which saves an assignment."""
-        uses = Counter(
-            arg for node in region.nodes for arg in [*node.args, *(c for r in node.regions for c in r.captures)]
-        )
-        uses.update(region.yields)
+        uses = Counter(region.yields)
+        for node in region.nodes:
+            uses.update([*node.args, *(value for inner in node.regions for value in inner.captures)])
         own = set(region.nodes)
         for node in region.nodes:
-            for start, result in zip(node.operands.get("initial", ()), node.results) if node.op in (FOR, WHILE) else ():
+            for start, result in zip(node.operands["initial"], node.results) if node.op in (FOR, WHILE) else ():
                 if start in own and uses[start] == 1 and start.op.name != "scalar" and start not in self.names:
                     self.starts[start] = result
 
@@ -237,14 +230,13 @@ class Printer:
 
     def loop(self, node: Node) -> None:
         (body,) = node.regions
-        results, carried = list(node.results), body.parameters[node.op is FOR :]
+        results, carried = list(node.results), node.carried
         for value, result in zip(carried, results):
             self.names[value] = self.name(result)
         self.assign(results, list(node.operands["initial"]))
         if node.op is FOR:
-            self.line(
-                f"for {self.name(body.parameters[0].binds[0][0])} in range({self.value(node.operands['count'])}) {{"
-            )
+            counter, _ = body.parameters[0].binds[0]
+            self.line(f"for {self.name(counter)} in range({self.value(node.operands['count'])}) {{")
         else:
             self.line(f"while {self.name(results[0])} {{")
         self.block(body, carried, results)

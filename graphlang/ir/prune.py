@@ -72,7 +72,7 @@ def _prune_branch(node: Node, live: Live) -> Node:
 def carrying(loop: Node, positions: list[int], nodes: list[Node]) -> Node:
     """The loop with only some of its carried values, and with `nodes` as its body."""
     (body,) = loop.regions
-    counter, carried = body.parameters[: loop.op is FOR], body.parameters[loop.op is FOR :]
+    counter, carried = body.parameters[: loop.op is FOR], loop.carried
     region = Region(counter + [carried[k] for k in positions], nodes, [body.yields[k] for k in positions], body.assumes)
     operands = loop.operands | {"initial": tuple(loop.operands["initial"][k] for k in positions)}
     return replace(loop, operands=operands, regions=(region,), results=tuple(loop.results[k] for k in positions))
@@ -80,7 +80,7 @@ def carrying(loop: Node, positions: list[int], nodes: list[Node]) -> Node:
 
 def _prune_loop(node: Node, live: Live) -> Node:
     (body,) = node.regions
-    pairs = list(enumerate(zip(node.results, body.parameters[node.op is FOR :])))
+    pairs = list(enumerate(zip(node.results, node.carried)))
 
     def needed() -> list[int]:
         return [k for k, pair in pairs if any(_is_used(value, live) for value in pair) or (node.op is WHILE and k == 0)]

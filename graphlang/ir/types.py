@@ -43,14 +43,13 @@ def stand_ins(types: Sequence[TensorType]) -> list[Any]:
     """What to ask NumPy with: a dtype, or a Python type where weak. bf16 promotes as f16 does."""
     dtypes = {type_.dtype for type_ in types if not type_.weak}
     half = (F32 if {F16, BF16} <= dtypes else F16).numpy
-    return [
-        PYTHON_TYPES[t.dtype.kind]
-        if t.weak and dtypes and t.dtype.kind != "b"
-        else half
-        if t.dtype.is_half
-        else t.dtype.numpy
-        for t in types
-    ]
+
+    def stand_in(type_: TensorType) -> Any:
+        if type_.weak and dtypes and type_.dtype.kind != "b":
+            return PYTHON_TYPES[type_.dtype.kind]
+        return half if type_.dtype.is_half else type_.dtype.numpy
+
+    return list(map(stand_in, types))
 
 
 def from_stand_in(dtype: np.dtype[Any], types: Sequence[TensorType]) -> DType:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from graphlang.dims import Cond, Dim
+from graphlang.dims import Dim, plain
 from graphlang.ir.builder import Builder
 from graphlang.ir.node import Node, leaves
 from graphlang.ops.known import known_elements
@@ -14,18 +14,16 @@ from graphlang_runtime.dtypes import I64, DType
 Indices = Annotated[Node, "integers"]
 
 
-def _plain(kind: Any, name: str) -> Any:
+def _instance_of(kind: Any, name: str) -> Any:
     def check(b: Builder, value: Value, what: str) -> Any:
-        if isinstance(value, Dim | Cond) and value.constant is not None:
-            value = value.constant
-        if not isinstance(value, kind):
+        if not isinstance(value := plain(value), kind):
             raise b.error(f"{what} must be {name}, not {describe(value)}")
         return value
 
     return check
 
 
-fixed_int = _plain(int, "a fixed integer")
+fixed_int = _instance_of(int, "a fixed integer")
 
 
 def _ints(b: Builder, value: Value, what: str) -> Ints:
@@ -64,9 +62,9 @@ CONVERSIONS.update(
         Shape: sizes,
         Ints: _ints,
         int: fixed_int,
-        bool: lambda b, value, what: bool(_plain(int, "True or False")(b, value, what)),
-        str: _plain(str, "a string"),
-        DType: _plain(DType, "a dtype"),
+        bool: lambda b, value, what: bool(_instance_of(int, "True or False")(b, value, what)),
+        str: _instance_of(str, "a string"),
+        DType: _instance_of(DType, "a dtype"),
     }
 )
 CONVERSIONS.update({kind | None: convert for kind, convert in CONVERSIONS.items()})

@@ -1,6 +1,6 @@
 """Ops that cut tensors up and piece them together along any number of axes."""
 
-from graphlang.dims import ONE, ZERO, Dim, dim, equal
+from graphlang.dims import MAX_DIM, ONE, ZERO, Dim, dim, equal
 from graphlang.ir.builder import Builder
 from graphlang.ir.node import Node, leaves
 from graphlang.ops import elementwise as each
@@ -9,6 +9,7 @@ from graphlang.ops.checks import check_range
 from graphlang.ops.gathers import take
 from graphlang.ops.indexing import get_item
 from graphlang.ops.movement import (
+    along,
     broadcast_to,
     concat,
     expand_dims,
@@ -92,8 +93,8 @@ def pad(b: Builder, x: Node, pad_width: Value, mode: str = "constant", constant_
         raise b.error(f'pad has no mode "{mode}"')
     if isinstance(pad_width, Node) and pad_width.rank:
         flat = sizes(b, ravel(b, pad_width), "pad_width")
-        width = 1 if pad_width.dims[-1] == 1 else 2
-        pad_width = [flat[k : k + width] for k in range(0, len(flat), width)]
+        row = 1 if pad_width.dims[-1] == 1 else 2
+        pad_width = [flat[k : k + row] for k in range(0, len(flat), row)]
     fills = _pairs(b, constant_values if mode == "constant" else 0, x.rank, "constant_values")
     padded, borders = x, []
     for axis, widths in enumerate(_pairs(b, pad_width, x.rank, "pad_width")):
@@ -122,9 +123,9 @@ def _continued(b: Builder, places: Node, n: Dim, mode: str) -> Value:
         return each.minimum(b, each.maximum(b, places, 0), n - 1)
     period = {"wrap": n, "symmetric": 2 * n, "reflect": 2 * n - 2}[mode]
     places = each.remainder(b, places, b.facts.max(period, 1))
-    return (
-        places if mode == "wrap" else each.minimum(b, places, each.subtract(b, period - (mode == "symmetric"), places))
-    )
+    if mode == "wrap":
+        return places
+    return each.minimum(b, places, each.subtract(b, period - (mode == "symmetric"), places))
 
 
 @composite
@@ -140,7 +141,7 @@ def tile(b: Builder, x: Node, reps: Shape) -> Node:
 @composite
 def repeat(b: Builder, x: Node, repeats: Value, axis: int | None = None) -> Node:
     """Repeats each entry a number of times, or as often as its own count says."""
-    x, axis = (ravel(b, x), 0) if axis is None else (x, axis_of(b, axis, x.rank))
+    x, axis = along(b, x, axis)
     n = x.dims[axis]
     if not type_of(b, repeats).dims:
         count = size(b, repeats, "'repeats' of repeat")
@@ -151,7 +152,7 @@ def repeat(b: Builder, x: Node, repeats: Value, axis: int | None = None) -> Node
         isinstance(repeats, list | tuple) and len(repeats) > 1 and all(type(leaf) is int for leaf in leaves(repeats))
     )
     counts = checked_counts(b, counts)
-    total = dim(sum(repeats)) if fixed else int_(b, sum_(b, counts), ZERO, dim(2**56))
+    total = dim(sum(repeats)) if fixed else int_(b, sum_(b, counts), ZERO, dim(MAX_DIM))
     with b.trusting():
         return take(b, x, repeated_positions(b, counts, total), axis, "clip")
 

@@ -49,7 +49,7 @@ class _Carried:
         """Whether the body's result bears the belief out, which proves it by induction. If not, believes less."""
         before = self.type, dict(self.growth), set(self.varying)
         self.type = _meet(b, self.name, self.type, found, "before the loop and {} after its body")
-        local = _bound_symbols(b.current)
+        local = b.current.bound_symbols()
         for axis, (have, want) in enumerate(zip(found.dims, self.dims(counter.dim + 1 if counter else ZERO))):
             if axis in self.varying or have == want or b.facts.proves(Substitution({}, b.facts)(equal(have, want))):
                 continue
@@ -58,11 +58,6 @@ class _Carried:
             else:
                 self.varying.add(axis)
         return before == (self.type, self.growth, self.varying)
-
-
-def _bound_symbols(region: Region) -> set[Symbol]:
-    owners = [*region.parameters, *(owner for node in region.nodes for owner in (node, *node.results))]
-    return {symbol for owner in owners for symbol, _ in owner.binds}
 
 
 def _loop(b: Builder, op: Op, initial: Values, body: Callable[..., Values], count: Dim | None, name: str) -> Values:
@@ -116,7 +111,7 @@ def branch(b: Builder, cond: Cond | Node, bodies: Sequence[Callable[[], Values]]
             outcomes.append(({name: _as_tensor(b, value) for name, value in body().items()}, b.facts))
         regions.append(region)
     b.span = span
-    local = set().union(*map(_bound_symbols, regions))
+    local = set().union(*map(Region.bound_symbols, regions))
     results: dict[str, Node] = {}
     clashes: Values = {}
     for name in (name for name in outcomes[0][0] if name in outcomes[1][0]):
@@ -136,8 +131,10 @@ def branch(b: Builder, cond: Cond | Node, bodies: Sequence[Callable[[], Values]]
             ]
             if not fitting and isinstance(cond, Cond) and not any(extent.symbols & local for extent in options):
                 fitting = [b.facts.where(cond, *options)]
-            dims[axis] = fitting[0] if fitting else dims[axis]
-            varying |= set() if fitting else {axis}
+            if fitting:
+                dims[axis] = fitting[0]
+            else:
+                varying.add(axis)
         results[name] = _placeholder(b, name, replace(met, dims=tuple(dims)), varying)
     for region, (values, _) in zip(regions, outcomes):
         with b.region(assumes=region.assumes) as ending:

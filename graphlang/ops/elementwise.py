@@ -26,6 +26,7 @@ from graphlang_runtime.numerics import convert as parts
 MAX_LITERAL_BITS = 4096
 SLOW = 12  # the cost of a division or an elementary function
 VERBS = ("add", "subtract", "multiply", "divide")
+ELEMENTARY = "exp expm1 log log1p log2 log10 sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh hypot"
 EXACT: dict[str, Callable[..., int]] = {  # integer literals are not limited to 64 bits until they meet a dtype
     "raw_power": operator.pow,
     "bitwise_left_shift": operator.lshift,
@@ -48,7 +49,7 @@ def read_broadcast(site: Site, x: Tensor, index: Index) -> Expr:
 
 
 class Elementwise(Definition):
-    """Halves compute in f32, unless the row is `bitwise`. Only rows marked `on_complex` take complex numbers."""
+    """Halves compute in f32, unless the row is `on_bits`. Only rows marked `on_complex` take complex numbers."""
 
     def __init__(
         self,
@@ -60,15 +61,16 @@ class Elementwise(Definition):
         cost: int = 1,
         meaning: Callable[..., Array] | None = None,
         on_complex: bool = False,
-        bitwise: bool = False,
+        on_bits: bool = False,
     ) -> None:
         unary, binary = (lambda b, x: self.apply(b, [x])), (lambda b, x, y: self.apply(b, [x, y]))
         super().__init__(unary if ufunc.nin == 1 else binary, name)
         self.ufunc, self.kernel, self.infix, self.cost = ufunc, kernel, infix, cost
-        self.function, self.on_complex, self.bitwise = meaning or ufunc, on_complex, bitwise
+        self.function, self.on_complex, self.on_bits = meaning or ufunc, on_complex, on_bits
         self.promoted = tuple(self.parameters)
         self.meaning, self.element_at = self.compute, self.compute_element
-        alias(self, *([] if meaning else [ufunc.__name__]))
+        if not meaning:
+            alias(self, ufunc.__name__)
 
     def apply(self, b: Builder, args: list[Value]) -> Value:
         if (result := self.on_sizes(b, args)) is not None:
@@ -106,10 +108,8 @@ class Elementwise(Definition):
         if not all(isinstance(arg, int | Dim) and not isinstance(arg, bool) for arg in args):
             return None
         if self.name in EXACT and all(isinstance(arg, int) for arg in args):
-            grows = {"raw_power": (abs(args[0]) - 1).bit_length() * bool(args[0]), "bitwise_left_shift": 1}.get(
-                self.name, 0
-            )
-            if grows * args[-1] > MAX_LITERAL_BITS or (args[-1] < 0 and self.name.endswith(("shift", "power"))):
+            bits_added = {"raw_power": max(abs(args[0]) - 1, 0).bit_length(), "bitwise_left_shift": 1}.get(self.name, 0)
+            if bits_added * args[-1] > MAX_LITERAL_BITS or (args[-1] < 0 and self.name.endswith(("shift", "power"))):
                 raise b.error("this integer is out of range")
             return EXACT[self.name](*args)
         if self.name not in ON_SIZES:
@@ -132,14 +132,14 @@ class Elementwise(Definition):
 
     def compute(self, x: Array, y: Array = None) -> Array:
         args = [x] if y is None else [x, y]
-        if x.dtype.itemsize != 2 or x.dtype.kind in "iu" or self.bitwise:
+        if x.dtype.itemsize != 2 or x.dtype.kind in "iu" or self.on_bits:
             return np.asarray(self.function(*args))
         result = np.asarray(self.function(*(arg.astype(np.float32) for arg in args)))
         return result if result.dtype == bool else result.astype(x.dtype)
 
     def compute_element(self, site: Site, out: Tensor, index: Index, **operands: Tensor) -> Expr:
         args = [read_broadcast(site, x, index) for x in operands.values()]
-        if args[0].dtype.is_half and not self.bitwise:
+        if args[0].dtype.is_half and not self.on_bits:
             return parts.convert(self.kernel(*(parts.convert(arg, F32) for arg in args)), out.dtype)
         return self.kernel(*args)
 
@@ -212,13 +212,11 @@ Elementwise("isinf", np.isinf, k.is_infinite, on_complex=True)
 Elementwise("isfinite", np.isfinite, lambda x: ~(k.is_nan(x) | k.is_infinite(x)), on_complex=True)
 Elementwise("signbit", np.signbit, k.sign_bit)
 Elementwise("copysign", np.copysign, partial(intrinsic, "copysign"))
-Elementwise("nextafter", np.nextafter, k.next_after, meaning=_next_after, bitwise=True)
+Elementwise("nextafter", np.nextafter, k.next_after, meaning=_next_after, on_bits=True)
 Elementwise("logaddexp", np.logaddexp, k.log_add_exp, cost=SLOW)
 sqrt = Elementwise("sqrt", np.sqrt, partial(intrinsic, "sqrt"), cost=SLOW)
 Elementwise("erf", np.tanh, partial(library, "erf"), cost=SLOW, meaning=_erf)
-for (
-    _name
-) in "exp expm1 log log1p log2 log10 sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh hypot".split():  # noqa: SIM905
+for _name in ELEMENTARY.split():
     Elementwise(_name, getattr(np, _name), partial(library, _name), cost=SLOW)
 alias(remainder, "mod")
 

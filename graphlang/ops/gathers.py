@@ -5,14 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from graphlang.dims import ONE, ZERO, equal, some
+from graphlang.dims import ONE, dim, equal, some
 from graphlang.ir.builder import Builder
 from graphlang.ir.node import Node
 from graphlang.ir.types import TensorType
 from graphlang.ops import elementwise as each
 from graphlang.ops.arguments import Indices, axes_of, axis_of, integers
 from graphlang.ops.checks import check_range
-from graphlang.ops.movement import broadcast, iota, put, ravel, require_sizes, reshape, show, stack, stretch, with_dim
+from graphlang.ops.movement import (
+    along,
+    broadcast,
+    iota_along,
+    ravel,
+    require_sizes,
+    reshape,
+    show,
+    stack,
+    stretch,
+    with_dim,
+)
 from graphlang.ops.sizes import size as as_size
 from graphlang.ops.slicing import dynamic_slice
 from graphlang.ops.table import OPS, Array, Ints, Shape, Value, composite, primitive
@@ -65,9 +76,7 @@ def gather(
         if not holds:
             raise b.error(f"invalid gather: {problem}")
     vector = indices.dims[index_vector_dim] if index_vector_dim < indices.rank else ONE
-    b.require_equal(
-        vector, ZERO + len(start_index_map), "each index vector needs one entry for each of start_index_map"
-    )
+    b.require_equal(vector, dim(len(start_index_map)), "each index vector needs one entry for each of start_index_map")
     for own, other in zip(operand_batching_dims, start_indices_batching_dims):
         b.require_equal(x.dims[own], indices.dims[other], f"the batch sizes of {x.type} and {indices.type} differ")
     require_sizes(b, slice_sizes)
@@ -179,12 +188,11 @@ def take(b: Builder, x: Node, ids: Indices, axis: int | None = None, mode: str =
         raise b.error(f'the mode of take is "raise", "clip" or "wrap", not "{mode}"')
     if mode == "raise":
         ids = positions(b, ids, x, axis)
-        with b.trusting():
-            return _lookup(b, x, ids, [axis], axis, batch_dims, flat=True)
-    if mode == "wrap":
+    elif mode == "wrap":
         dtype = ids.dtype if ids.dtype.bits == 64 else I64
         ids = each.remainder(b, astype(b, ids, dtype), astype(b, x.dims[axis], dtype))
-    return _lookup(b, x, ids, [axis], axis, batch_dims, flat=True)
+    with b.trusting(b.trusted or mode == "raise"):
+        return _lookup(b, x, ids, [axis], axis, batch_dims, flat=True)
 
 
 def align(b: Builder, indices: Sequence[Node]) -> list[Node]:
@@ -198,16 +206,12 @@ def _vectors(b: Builder, x: Node, indices: Sequence[Node], axes: Sequence[int]) 
     return stack(b, align(b, [positions(b, ids, x, axis) for ids, axis in zip(indices, axes)]), -1)
 
 
-def index_arrays(b: Builder, x: Node, indices: Value, axes: Ints) -> tuple[list[Node], Ints]:
-    if not isinstance(indices, list | tuple) or not 0 < len(indices) == len(axes):
-        raise b.error("there must be a list of index arrays, one for each of the axes")
-    return [integers(b, ids, "an index") for ids in indices], axes_of(b, axes, x.rank)
-
-
 @composite
 def index(b: Builder, x: Node, indices: Value, axes: Ints, place: int = 0) -> Node:
     """`x[i, j]` for integer arrays on the given axes. Their common shape goes to position `place` of the result."""
-    indices, axes = index_arrays(b, x, indices, axes)
+    if not isinstance(indices, list | tuple) or not 0 < len(indices) == len(axes):
+        raise b.error("there must be a list of index arrays, one for each of the axes")
+    indices, axes = [integers(b, ids, "an index") for ids in indices], axes_of(b, axes, x.rank)
     vectors = _vectors(b, x, indices, axes)
     with b.trusting():
         return _lookup(b, x, vectors, axes, axis_of(b, place, x.rank - len(axes) + 1))
@@ -233,13 +237,10 @@ def gather_nd(b: Builder, x: Node, ids: Indices, batch_dims: int = 0) -> Node:
 @composite
 def take_along_axis(b: Builder, x: Node, ids: Indices, axis: int | None = -1) -> Node:
     """Entries along an axis, by indices of the same rank as x. The other axes broadcast."""
-    x, axis = (ravel(b, x), 0) if axis is None else (x, axis_of(b, axis, x.rank))
+    x, axis = along(b, x, axis)
     if ids.rank != x.rank:
         raise b.error(f"{x.type} and its indices {ids.type} must have the same rank")
-    grids = [
-        positions(b, ids, x, axis) if k == axis else reshape(b, iota(b, extent), put([ONE] * x.rank, k, extent))
-        for k, extent in enumerate(x.dims)
-    ]
+    grids = [positions(b, ids, x, axis) if k == axis else iota_along(b, n, k, x.rank) for k, n in enumerate(x.dims)]
     vectors = stack(b, align(b, grids), -1)
     with b.trusting():
         return _lookup(b, x, vectors, list(range(x.rank)), 0)

@@ -12,17 +12,7 @@ from graphlang.ops import elementwise as each
 from graphlang.ops.arguments import integers
 from graphlang.ops.gathers import align, index, positions, scatter, take
 from graphlang.ops.known import known_size
-from graphlang.ops.movement import (
-    assigned,
-    expand_dims,
-    iota,
-    moveaxis,
-    ravel,
-    reshape,
-    show,
-    stretch,
-    with_dim,
-)
+from graphlang.ops.movement import assigned, expand_dims, iota, moveaxis, ravel, reshape, show, stretch, with_dim
 from graphlang.ops.ordering import nonzero
 from graphlang.ops.sizes import size
 from graphlang.ops.slicing import (
@@ -64,6 +54,11 @@ def _is_mask(item: Any) -> bool:
     return isinstance(item, Node) and item.dtype is BOOL
 
 
+def axes_taken(item: Any) -> int:
+    """How many axes of the indexed tensor an item of an index uses."""
+    return item.rank if _is_mask(item) else item is not None and item is not ...
+
+
 def _is_typed_unit_slice(item: Value) -> bool:
     """`k:k + 1` or `k - 1:k` for a typed k, whose two bounds are unrelated as sizes."""
 
@@ -86,8 +81,7 @@ class Subscript:
         items = [_normalise(b, item) for item in written]
         units = [item for item, original in zip(items, written) if _is_typed_unit_slice(original)]
         spots = [k for k, item in enumerate(items) if isinstance(item, Node | Dim)]
-        used = sum(item.rank if _is_mask(item) else item is not None and item is not ... for item in items)
-        filled = fill_ellipsis(items, x.rank - used)
+        filled = fill_ellipsis(items, x.rank - sum(map(axes_taken, items)))
         if filled is None:
             raise b.error(f"cannot index {x.type}: there are too many indices, or more than one ellipsis")
         self.basic: list[Any] = []

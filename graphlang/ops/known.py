@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphlang.dims import FALSE, I64_MAX, MAX_DIM, ONE, TRUE, ZERO, Cond, Dim, dim, equal
+from graphlang.dims import FALSE, I64_MAX, MAX_DIM, ONE, TRUE, ZERO, Cond, Dim, dim, equal, plain
 from graphlang.ir.builder import Builder
 from graphlang.ir.node import Node, map_leaves
 from graphlang.ops.table import Array, Definition, Value, macro
@@ -184,7 +184,7 @@ def progression_of(b: Builder, x: Node) -> Value:
     """The first element and the step of an integer vector that is known to be evenly spaced."""
     if (found := progression(b, x)) is None:
         raise b.error(f"this {x.type} is not known to be evenly spaced")
-    return tuple(size if size.constant is None else size.constant for size in found)
+    return tuple(map(plain, found))
 
 
 def _spacing(b: Builder, x: Node, depth: int) -> Progression | None:

@@ -12,7 +12,6 @@ from graphlang.ir.types import TensorType
 from graphlang.ops import elementwise as each
 from graphlang.ops.gathers import index
 from graphlang.ops.movement import assigned, broadcast, expand_dims, iota, reshape, squeeze, transpose, with_dim, zeros
-from graphlang.ops.ordering import step
 from graphlang.ops.reductions import REDUCTION_COST, sum_
 from graphlang.ops.table import Array, Index, Site, Tensor, Value, composite, primitive
 from graphlang.ops.values import astype, describe, round_like, unify, widen
@@ -73,7 +72,7 @@ def _with_dims(b: Builder, x: Node, leading: tuple[Dim, ...], problem: str) -> N
 
 matmul.infix = "@"
 matmul.cost = REDUCTION_COST
-step(matmul, lambda x, y: np.matmul(x, y))
+matmul.step(lambda x, y: np.matmul(x, y))
 
 
 @matmul.element

@@ -1,4 +1,4 @@
-"""Ops that rearrange elements: reshape, transpose, broadcast, concat, and what is built from them."""
+"""Ops that rearrange elements: reshape, transpose, broadcast, concat, and those that make new tensors."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from graphlang.dims import ONE, ZERO, Dim, Facts, dim, equal, every, product
+from graphlang.dims import ONE, ZERO, Dim, Facts, dim, equal, every, plain, product
 from graphlang.ir.builder import Builder
 from graphlang.ir.node import Node
 from graphlang.ir.types import TensorType
@@ -250,6 +250,11 @@ iota.evaluate(lambda count: np.arange(count, dtype=np.int64))
 iota.element(lambda site, out, index, count: site.expr(index[0]))
 
 
+def iota_along(b: Builder, count: Dim, axis: int, rank: int) -> Node:
+    """An iota along one axis of a tensor whose other dims are 1."""
+    return reshape(b, iota(b, count), put([ONE] * rank, axis, count))
+
+
 @macro
 def arange(b: Builder, start: Value, stop: Value = None, step: Value = 1, dtype: DType | None = None) -> Node:
     """From `start` up to but not including `stop`, in steps. With one argument, from 0."""
@@ -321,6 +326,11 @@ def ravel(b: Builder, x: Node) -> Node:
 alias(ravel, "flatten")
 
 
+def along(b: Builder, x: Node, axis: int | None) -> tuple[Node, int]:
+    """The tensor and the axis to work on, where no axis means the flattened tensor."""
+    return (ravel(b, x), 0) if axis is None else (x, axis_of(b, axis, x.rank))
+
+
 @macro
 def expand_dims(b: Builder, x: Node, axis: Ints = (0,)) -> Node:
     """Adds an axis of size 1 at each of these positions."""
@@ -370,7 +380,7 @@ def size_(b: Builder, x: Node, axis: Ints | None = None) -> Dim:
 @macro
 def shape(b: Builder, x: Node) -> Value:
     """The dims, as a tuple of weak scalars."""
-    return tuple(extent if extent.constant is None else extent.constant for extent in x.dims)
+    return tuple(map(plain, x.dims))
 
 
 @macro

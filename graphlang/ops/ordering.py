@@ -1,7 +1,5 @@
 """Sorting, searching and scans. Each is a library step, which the device computes in its own way."""
 
-from typing import Any
-
 import numpy as np
 
 from graphlang.dims import Dim, product
@@ -9,16 +7,12 @@ from graphlang.ir.builder import Builder
 from graphlang.ir.node import Node
 from graphlang.ir.types import TensorType
 from graphlang.ops import elementwise as each
-from graphlang.ops.arguments import Indices, axis_of
-from graphlang.ops.movement import moveaxis, ravel, require_sizes
+from graphlang.ops.arguments import Indices
+from graphlang.ops.movement import along, moveaxis, ravel, require_sizes
 from graphlang.ops.reductions import accumulator, count_true
-from graphlang.ops.table import Array, Definition, Value, macro, primitive
+from graphlang.ops.table import Array, Value, macro, primitive
 from graphlang.ops.values import array, astype, round_like, unify
 from graphlang_runtime.dtypes import BOOL, F32, I64, DType
-
-
-def _along(b: Builder, x: Node, axis: int | None) -> tuple[Node, int]:
-    return (ravel(b, x), 0) if axis is None else (x, axis_of(b, axis, x.rank))
 
 
 def _ordered(b: Builder, x: Node) -> Node:
@@ -29,13 +23,8 @@ def _ordered(b: Builder, x: Node) -> Node:
 
 def _rows(b: Builder, x: Node, axis: int | None) -> tuple[Node, int]:
     """What to order, with the axis moved last, and where that was."""
-    keys, axis = _along(b, _ordered(b, x), axis)
+    keys, axis = along(b, _ordered(b, x), axis)
     return moveaxis(b, keys, axis, -1), axis
-
-
-def step(definition: Definition, meaning: Any) -> None:
-    definition.is_step = True
-    definition.evaluate(meaning)
 
 
 @primitive
@@ -76,7 +65,7 @@ def searchsorted(b: Builder, x: Node, values: Value, side: str = "left") -> Node
 @primitive
 def cumsum(b: Builder, x: Node, axis: int | None = None, dtype: DType | None = None) -> Node:
     """Running sums along an axis, or over the flattened tensor."""
-    x, axis = _along(b, astype(b, x, dtype or x.dtype), axis)
+    x, axis = along(b, astype(b, x, dtype or x.dtype), axis)
     wide = astype(b, x, accumulator(x.dtype))
     sums = b.add(cumsum, wide.type, x=wide, axis=axis)
     return astype(b, sums, dtype) if dtype else round_like(b, sums, x)
@@ -109,13 +98,13 @@ def _top_positions(x: Array, k: int, axis: int) -> Array:
     return x.shape[-1] - 1 - np.argsort(x[..., ::-1], kind="stable")[..., ::-1][..., :k]
 
 
-step(top_positions, _top_positions)
-step(sort, lambda x, axis: np.sort(x, axis, kind="stable"))
-step(argsort, lambda x, axis: np.argsort(x, axis, kind="stable"))
-step(searchsorted, lambda x, values, side: np.searchsorted(x, values, side))
-step(cumsum, lambda x, axis: np.cumsum(x, axis))
-step(true_positions, lambda mask, count: _positions(mask, count))
-step(repeated_positions, _positions)
+top_positions.step(_top_positions)
+sort.step(lambda x, axis: np.sort(x, axis, kind="stable"))
+argsort.step(lambda x, axis: np.argsort(x, axis, kind="stable"))
+searchsorted.step(lambda x, values, side: np.searchsorted(x, values, side))
+cumsum.step(lambda x, axis: np.cumsum(x, axis))
+true_positions.step(lambda mask, count: _positions(mask, count))
+repeated_positions.step(_positions)
 
 
 @macro

@@ -14,7 +14,7 @@ from graphlang.ir.node import Node
 from graphlang.ir.types import TensorType
 from graphlang.ops import elementwise as each
 from graphlang.ops.arguments import axes_of, axis_of
-from graphlang.ops.movement import iota, put, ravel, reshape
+from graphlang.ops.movement import iota_along, ravel, reshape
 from graphlang.ops.sizes import int_
 from graphlang.ops.table import (
     CONVERSIONS,
@@ -155,7 +155,7 @@ def _position(b: Builder, extreme: Definition, x: Node, axis: int | None, keepdi
     axis = axis_of(b, axis, x.rank)
     found = each.equal(b, x, extreme(b, x, [axis], True))
     found = each.bitwise_or(b, found, each.isnan(b, x)) if x.dtype.kind == "f" else found
-    positions = reshape(b, iota(b, x.dims[axis]), put([ONE] * x.rank, axis, x.dims[axis]))
+    positions = iota_along(b, x.dims[axis], axis, x.rank)
     return min_(b, each.where(b, found, positions, x.dims[axis] - 1), [axis], keepdims)
 
 

@@ -1,7 +1,7 @@
 """The op table. An op is a function that checks its operands and adds nodes; there are three kinds.
 
 `@primitive` adds a node of its own, and gives beside it the op's meaning in NumPy (`evaluate`) and, unless a rewrite
-lowers it or a library computes it, its element as a function of its index (`element`).
+lowers it or a library computes it (`step`), its element as a function of its index (`element`).
 `@composite` is written in terms of other ops, and stays one node until the `expand` pass.
 `@macro` leaves only the nodes that it is made of.
 
@@ -14,7 +14,7 @@ from dataclasses import replace
 from types import NoneType
 from typing import Any, Protocol, TypeVar, get_args
 
-from graphlang.dims import Cond, Dim, Facts
+from graphlang.dims import Cond, Dim, Facts, plain
 from graphlang.errors import suggest
 from graphlang.ir.builder import Builder
 from graphlang.ir.node import Node, Op, leaves, map_leaves, note_call
@@ -75,7 +75,7 @@ class Definition(Op):
         self.meaning: Callable[..., Array] | None = None
         self.element_at: Callable[..., Expr] | None = None
         self.cost = 0  # of one element, in simple operations
-        self.is_step = False  # computed by the runtime's library step of the same name
+        self.is_step = False
         OPS[self.name] = self
 
     def declare(self, parameters: dict[str, Value]) -> None:
@@ -87,6 +87,10 @@ class Definition(Op):
         self.meaning = meaning
         return meaning
 
+    def step(self, meaning: Callable[..., Array]) -> None:
+        """`evaluate`, for an op that the runtime computes by its library step of the same name."""
+        self.meaning, self.is_step = meaning, True
+
     def element(self, element_at: F) -> F:
         """Takes a Site, the result as a Tensor, the index, and the operands by name."""
         self.element_at = element_at
@@ -97,7 +101,7 @@ class Definition(Op):
             operands = self.bind(b, args, keywords)
             result = self.trace(b, operands) if self.is_composite else self.build(b, **operands)
         note_call(self.name, operands, result)
-        return result.constant if isinstance(result, Dim | Cond) and result.constant is not None else result
+        return plain(result)
 
     def bind(self, b: Builder, args: Sequence[Value], keywords: dict[str, Value]) -> dict[str, Any]:
         operands = bind_arguments(b, self.name, self.parameters, args, keywords)
@@ -112,14 +116,14 @@ class Definition(Op):
             return self.build(b, **operands)  # text cannot say that a tensor is weak, so the call could not be printed
         with b.region(conditional=False) as body, b.operation(op=self):
             result = self.build(b, **operands)
-        inner = {symbol for node in body.nodes for owner in (node, *node.results) for symbol, _ in owner.binds}
+        inner = body.bound_symbols()
         if (
             isinstance(result, Node)
             and result not in leaves(operands)
             and not any(size.symbols & inner for size in result.dims)
         ):
             body.yields = [result]
-            node = b.make(self, result.type, **map_leaves(operands, lambda leaf: leaf))
+            node = b.make(self, result.type, **map_leaves(operands, lambda leaf: leaf))  # lists become tuples
             return b.append(replace(node, regions=(prune(body),)))
         return self.build(b, **operands)
 

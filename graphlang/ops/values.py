@@ -4,22 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphlang.dims import I64_MAX, I64_MIN, TRUE, Cond, Dim, dim
+from graphlang.dims import I64_MAX, I64_MIN, TRUE, Cond, Dim, dim, plain
 from graphlang.ir.builder import Builder
 from graphlang.ir.node import NO_VALUE, Node, leaves
 from graphlang.ir.types import TensorType, promote
-from graphlang.ops.table import (
-    OPS,
-    Array,
-    Index,
-    Site,
-    Tensor,
-    Value,
-    alias,
-    composite,
-    macro,
-    primitive,
-)
+from graphlang.ops.table import OPS, Array, Index, Site, Tensor, Value, alias, composite, macro, primitive
 from graphlang_runtime.dtypes import BOOL, C128, F32, F64, I64, DType
 from graphlang_runtime.expr import Expr, const
 from graphlang_runtime.numerics.convert import convert
@@ -75,8 +64,7 @@ def _number_as(b: Builder, value: Number, dtype: DType) -> Number:
 @primitive
 def scalar(b: Builder, value: Value, dtype: DType, weak: bool = False) -> Node:
     """A literal, a size or a condition as a tensor of no axes."""
-    if isinstance(value, Dim | Cond) and value.constant is not None:
-        value = value.constant
+    value = plain(value)
     if not isinstance(value, Dim | Cond):
         value = _number_as(b, value, dtype)
         return b.append(Node(scalar, {"value": value, "dtype": dtype}, TensorType(dtype, (), weak), b.span))
@@ -118,11 +106,7 @@ def constant_value(node: Node) -> Array | None:
         return node.operands["values"]
     if node.op is scalar and not isinstance(node.operands["value"], Dim | Cond):
         return np.array(node.operands["value"], node.dtype.numpy)
-    if (
-        node.op.name == "broadcast_to"
-        and all(0 <= (size.constant or -1) < 2**20 for size in node.dims)
-        and node.rank <= 3
-    ):
+    if node.op.name == "broadcast_to" and node.rank <= 3 and all(0 < (n.constant or 0) < 2**20 for n in node.dims):
         fill = constant_value(node.args[0]) if node.args[0].op is scalar else None
         return None if fill is None else np.broadcast_to(fill, [size.offset for size in node.dims])
     return None

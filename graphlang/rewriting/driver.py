@@ -90,8 +90,7 @@ class Trace:
 
 def invariants(loop: Node) -> list[int]:
     """The positions of the carried values that the body hands on unchanged."""
-    (body,) = loop.regions
-    pairs = enumerate(zip(body.parameters[loop.op is FOR :], body.yields))
+    pairs = enumerate(zip(loop.carried, loop.regions[0].yields))
     return [k for k, (value, result) in pairs if value is result and not value.binds and (loop.op is FOR or k > 0)]
 
 
@@ -108,7 +107,11 @@ def _keeping_checks(region: Region, live: set[Node]) -> Region:
 
 
 class Rewriter:
-    """`lowerings` are the rules whose results are not offered to the user's rules, which could raise them again."""
+    """`lowerings` are the rules whose results are not offered to the user's rules, which could raise them again.
+
+    With `keeps_calls`, `Node.calls` is carried over, for the patterns of this pass or the next.
+    With `settling`, a node keeps the requirements that its own line of text would make again.
+    """
 
     def __init__(
         self,
@@ -117,19 +120,20 @@ class Rewriter:
         trace: Trace | None,
         sizes: Mapping[Symbol, Dim],
         lowerings: Sequence[Rule] = (),
+        keeps_calls: bool = False,
+        settling: bool = False,
     ) -> None:
         self.name, self.trace, self.lowerings = name, trace, lowerings
+        self.keeps_calls, self.settling = keeps_calls, settling
         self.offers = functools.cache(lambda names: [r for r in rules if not r.ops or not r.ops.isdisjoint(names)])
-        self.paused = False
-        self.keeps_calls = False  # carries `Node.calls` over, for the patterns of this pass or the next
-        self.emitted: set[Node | Symbol] = set()
+        self.paused = False  # no rule is offered the inside of a composite op, which waits for `expand`
+        self.emitted: set[Node | Symbol] = set()  # what the operands of a call may still refer to
         self.seen: set[Node] = set()  # what the current op's steps have made or matched
         self.steps = 0  # those of them that used the user's rules
         self.matched = False  # a pattern has, and may have left an op with checks dead
         self.b = Builder()
         self.b.trusted = True
-        self.settling = False  # leaves with a node the requirements that its own line of text would make again
-        self.nodes: dict[Node, Node] = {}
+        self.nodes: dict[Node, Node] = {}  # what stands for each old node in the copy
         self.symbols = dict(sizes)
         self.simplify = Substitution(self.symbols, self.b.facts)
 
@@ -207,7 +211,7 @@ class Rewriter:
             elif not b.facts.proves(cond):
                 kept.append(requirement._replace(cond=cond))
         node = self.without_invariants(node) if node.op in (FOR, WHILE) else node
-        paused, self.paused = self.paused, self.paused or node.op.is_composite  # its inside waits for `expand`
+        paused, self.paused = self.paused, self.paused or node.op.is_composite
         regions, self.paused = tuple(self.region(body, chain) for body in node.regions), paused
         new = replace(
             node,
@@ -232,7 +236,8 @@ class Rewriter:
                 yield from self.replace(node, new, built.nodes, match, self.extend(chain, candidate, match, node))
                 return
         self.seen.add(new)
-        self.redirect(node, self.note(b.append(new)))
+        self.nodes[node] = self.note(b.append(new))
+        self.bind(node, [symbol.dim for symbol, _ in self.nodes[node].binds])
 
     def extend(self, chain: Chain, used: Rule, match: Match, node: Node) -> Chain:
         """A step that matches a node not seen before is progress, of which there can only be so much."""
@@ -265,20 +270,14 @@ class Rewriter:
         for old, result in zip(node.results or [node], map(self.operand, results)):
             if isinstance(result, Node):
                 self.bind(old, [result.dims[axis or 0] for _, axis in old.binds])
-                self.b.span = node.span
-                result = retype(
-                    self.b, result, self.type(old.type).dims, len(self.b.current.nodes) if node.results else start
-                )
+                self.b.span, since = node.span, len(self.b.current.nodes) if node.results else start
+                result = retype(self.b, result, self.type(old.type).dims, since)
                 result.name = result.name or old.name
                 for call in new.calls.items() if self.settling else ():
                     note_call(*call, result)
                 self.nodes[old] = result
             else:
                 self.bind(old, [result])
-
-    def redirect(self, old: Node, new: Node) -> None:
-        self.nodes[old] = new
-        self.bind(old, [symbol.dim for symbol, _ in new.binds])
 
     def bind(self, old: Node, values: list[Dim]) -> None:
         for (symbol, _), value in zip(old.binds, values):

@@ -31,6 +31,7 @@ class _Gather:
         self.x, self.indices, self.vector_axis = operands["x"], operands["indices"], operands["index_vector_dim"]
         self.batch = [extent for axis, extent in enumerate(self.indices.dims) if axis != self.vector_axis]
         self.count = product(self.batch)
+        self.batching = list(zip(operands["operand_batching_dims"], operands["start_indices_batching_dims"]))
         dropped = operands["collapsed_slice_dims"] + operands["operand_batching_dims"]
         self.sizes = [ONE if axis in dropped else size for axis, size in enumerate(operands["slice_sizes"])]
         self.window = [size for axis, size in enumerate(self.sizes) if axis not in dropped]
@@ -47,9 +48,7 @@ class _Gather:
         with b.operation():
             b.facts = b.facts.assume(every(extent >= 1 for extent in self.batch))
             coordinates = unflatten(b.facts, i, self.batch)
-            for axis, other in zip(
-                self.operands["operand_batching_dims"], self.operands["start_indices_batching_dims"]
-            ):
+            for axis, other in self.batching:
                 starts[axis] = coordinates[other - (other > self.vector_axis)]
             return dynamic_slice(b, self.x, starts, self.sizes)
 
@@ -129,10 +128,8 @@ def band_to_select(b: Builder, node: Node) -> Replacement:
     keep = None
     for limit, extent, near, far in ((lower, rows, i, j), (upper, columns, j, i)):
         if b.facts.decide((limit < 0) | (limit >= extent - 1)) != TRUE:
-            reach = b.facts.where(
-                limit < 0, extent, limit if limit.constant is not None else b.facts.min(limit, extent)
-            )
-            inside = each.less_equal(b, each.subtract(b, near, far), reach)
+            reach = limit if limit.constant is not None else b.facts.min(limit, extent)
+            inside = each.less_equal(b, each.subtract(b, near, far), b.facts.where(limit < 0, extent, reach))
             keep = inside if keep is None else each.bitwise_and(b, keep, inside)
     band = x if keep is None else each.where(b, keep, x, node.operands["fill"])
     return swapaxes(b, band, -1, -2) if node.operands["transpose"] else band

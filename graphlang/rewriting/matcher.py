@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from graphlang.dims import ONE, ZERO, Cond, Dim, Symbol, dim, equal
+from graphlang.dims import ONE, ZERO, Cond, Dim, Symbol, dim, equal, plain
 from graphlang.errors import CompileError
 from graphlang.frontend.annotations import written_dims
 from graphlang.ir.builder import Builder
-from graphlang.ir.node import Node
+from graphlang.ir.node import Node, map_leaves
 from graphlang.ops.elementwise import Elementwise
-from graphlang.ops.indexing import GET, as_operands
+from graphlang.ops.indexing import GET, as_operands, axes_taken
 from graphlang.ops.movement import broadcast_to, copy
 from graphlang.ops.slicing import fill_ellipsis, strided_slice, taken_ranges, written_items
 from graphlang.ops.table import Value
@@ -28,13 +28,6 @@ Bindings = dict[str, Value]
 MISFIT = ""  # in lenient bindings: a variable, and the value that its type refuses
 DIRECT = ("name", "list", "tuple")
 WHOLE: dict[str, Any] = {"start": None, "stop": None, "step": ONE}
-
-
-def _plain(value: Value) -> Value:
-    """A fixed size as an int, as the front end has it."""
-    if isinstance(value, tuple | list):
-        return tuple(map(_plain, value))
-    return value.constant if isinstance(value, Dim | Cond) and value.constant is not None else value
 
 
 def _layers(node: Node) -> Iterator[Node]:
@@ -90,7 +83,7 @@ class Matcher:
             if isinstance(value, tuple | list) and len(items) == len(value):
                 yield from self.each(list(zip(items, value)), bound)
         elif part.kind == "name":
-            for reading in _layers(value) if isinstance(value, Node) else [_plain(value)]:
+            for reading in _layers(value) if isinstance(value, Node) else [map_leaves(value, plain)]:
                 yield from self.bind(part.items[0], reading, bound)
         elif isinstance(value, tuple) and value and isinstance(value[0], Node):  # the results of one call
             yield from self.propose(part, value[0], bound)
@@ -110,8 +103,8 @@ class Matcher:
             yield bound
             return
         # Arithmetic on sizes goes last, as other operands may give its variables their values.
-        plain = (isinstance(value, Node) or getattr(part, "kind", "list") in DIRECT for part, value in pairs)
-        k = next((k for k, is_plain in enumerate(plain) if is_plain), 0)
+        direct = (isinstance(value, Node) or getattr(part, "kind", "list") in DIRECT for part, value in pairs)
+        k = next((k for k, is_direct in enumerate(direct) if is_direct), 0)
         for more in self.propose(*pairs[k], bound):
             yield from self.each([*pairs[:k], *pairs[k + 1 :]], more)
 
@@ -157,12 +150,7 @@ class Matcher:
 
     def pair_items(self, written: list[Syntax], actual: Sequence[Any], x: Node) -> list[tuple[Any, Value]] | None:
         """Lines up two indices. A variable for a bound that was left out takes a value that means the same."""
-
-        def axes(item: Any) -> int:
-            is_mask = isinstance(item, Node) and item.dtype.kind == "b"
-            return item.rank if is_mask else item is not None and item is not ...
-
-        items = fill_ellipsis(list(actual), x.rank - sum(map(axes, actual))) or []
+        items = fill_ellipsis(list(actual), x.rank - sum(map(axes_taken, actual))) or []
         marked = [... if part.kind == "ellipsis" else part for part in written]
         if (parts := fill_ellipsis(marked, len(items) - sum(part is not ... for part in marked))) is None:
             return None
@@ -177,7 +165,7 @@ class Matcher:
                 pairs += [pair for pair in zip(part.items, (*values, item["step"])) if pair[0]]
             elif isinstance(part, Syntax):
                 pairs.append((part, item))
-            axis += axes(item)
+            axis += axes_taken(item)
         return pairs
 
     def bind(self, name: str, value: Value, bound: Bindings) -> Iterator[Bindings]:
@@ -207,7 +195,7 @@ class Matcher:
             if isinstance(size := self.evaluate(part, bound | {unknown.name: unknown.dim}), Dim):
                 factor, rest = size.split(unknown.dim)
                 if factor.constant and unknown not in rest.symbols:
-                    yield from self.bind(unknown.name, _plain(self.b.facts.div(value - rest, factor)), bound)
+                    yield from self.bind(unknown.name, plain(self.b.facts.div(value - rest, factor)), bound)
 
     def evaluate(self, part: Syntax, bound: Bindings) -> Value:
         """None if it is not valid. The nodes that it adds stay in the current region."""
@@ -249,10 +237,9 @@ class Matcher:
             return self.same(ours, theirs, fresh)
         if isinstance(built.op, Elementwise):
             ours, theirs = (tuple(map(_unfilled, node.args)) for node in (built, actual))
-            orders = [theirs] * (built.op is actual.op) + [theirs[::-1]] * (
-                MIRRORED.get(actual.op.name) == built.op.name
-            )
-            return any(self.same(ours, order, fresh) for order in orders)
+            if built.op is actual.op and self.same(ours, theirs, fresh):
+                return True
+            return MIRRORED.get(actual.op.name) == built.op.name and self.same(ours, theirs[::-1], fresh)
         return built.op is actual.op and self.same(_normal_operands(built), _normal_operands(actual), fresh)
 
 

@@ -52,9 +52,8 @@ def settle(graph: Graph) -> Graph:
     Indexing and other macros leave no node of their own, so their requirements become statements. That had to wait
     until it was known which of them are live.
     """
-    rewriter = Rewriter("settle", [simplify.identity, simplify.unchanged_carry], None, {})
-    rewriter.settling = rewriter.keeps_calls = True
-    return rewriter.graph(graph)
+    rules = [simplify.identity, simplify.unchanged_carry]
+    return Rewriter("settle", rules, None, {}, keeps_calls=True, settling=True).graph(graph)
 
 
 def run_passes(
@@ -73,9 +72,8 @@ def run_passes(
     users = [as_rule(pattern, declined) for pattern in graph.rules]
     for name, choose in PASSES.items():
         if rules := choose(users, built_in()):
-            rewriter = Rewriter(name, rules, trace, sizes or {}, [simplify.expand, *LOWERINGS])
-            rewriter.keeps_calls = bool(users) and name in ("rules", "algebra")
-            graph = rewriter.graph(graph)
+            keeps_calls = bool(users) and name in ("rules", "algebra")
+            graph = Rewriter(name, rules, trace, sizes or {}, [simplify.expand, *LOWERINGS], keeps_calls).graph(graph)
         if trace is not None:
             trace.graphs[name] = graph
         if name == until:

@@ -22,6 +22,11 @@ from graphlang_runtime.dtypes import DTYPES
 DTYPE_CLASSES = {"any": "biufc", "int": "iu", "float": "f"}
 ATTRIBUTES = {"T": "transpose", "mT": "transpose", "real": "real", "imag": "imag"}
 MAX_TERMS = 10_000  # of one side, with the assignments written out
+INDEXING = ("strided_slice", "stride", "take")  # ops that `x[...]` also matches where the source names them
+COMMUTATIVE = "add multiply maximum minimum equal not_equal hypot logaddexp bitwise_and bitwise_or bitwise_xor"
+# What each op becomes when its operands change places.
+MIRRORED = {"less": "greater", "greater": "less", "less_equal": "greater_equal", "greater_equal": "less_equal"}
+MIRRORED |= {name: name for name in COMMUTATIVE.split()}
 
 
 class Call(NamedTuple):
@@ -236,14 +241,3 @@ class Pattern:
 def is_pick(syntax: Syntax) -> bool:
     """`f(x)[0]`, which may be one of several results."""
     return syntax.kind == "subscript" and [item.kind for item in syntax.items] == ["call", "number"]
-
-
-INDEXING = ("strided_slice", "stride", "take")  # ops that `x[...]` also matches where the source names them
-# What each op becomes when its operands change places.
-MIRRORED = {"less": "greater", "greater": "less", "less_equal": "greater_equal", "greater_equal": "less_equal"} | {
-    name: name
-    for name in (
-        *("add", "multiply", "maximum", "minimum", "equal", "not_equal", "hypot", "logaddexp"),
-        *("bitwise_and", "bitwise_or", "bitwise_xor"),
-    )
-}

@@ -26,7 +26,10 @@ from graphlang_runtime import cache
 
 
 class Declined(Exception):
-    """Why a rule does not fire at a node. The higher its `progress`, the nearer the rule came."""
+    """Why a rule does not fire at a node.
+
+    `progress` says what stopped it: 0 the operands, 1 a variable's type, 2 the guard, 3 the replacement.
+    """
 
     def __init__(self, progress: int, reason: str) -> None:
         self.progress, self.reason = progress, reason
