@@ -140,6 +140,11 @@ def test_softmax_before_opset_13_takes_all_the_later_axes(load):
     run.check(x, want=np.exp(x) / np.exp(x).sum((1, 2), keepdims=True), atol=1e-6)
 
 
+def test_batch_normalization_of_a_vector_has_one_channel(load):
+    graph = load("m (float[N] x, float[1] k) => (y) { y = BatchNormalization<epsilon = 0.0>(x, k, k, k, k) }")
+    assert_same(gl.evaluate(graph, [4, 5, 0], [4]), np.float32([4, 6, -4]))
+
+
 def test_log_softmax_spelled_out(load):
     text = """m (float[3, 3] x) => (y) {{
         top = ReduceMax<axes = [1]>(x)
