@@ -88,3 +88,8 @@ class Tensor:
 
     def reads(self, buffer: Expr, skip: Iterable[Tensor] = ()) -> bool:
         return any(tensor.buffer is buffer for tensor in self.closure(skip))
+
+
+def is_single(node: Node) -> bool:
+    """Whether its one element is kept in a variable."""
+    return all(extent == 1 for extent in node.dims)
