@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from graphlang.dims import I64_MAX, MAX_DIM, CheckedEvaluation, Cond, Dim, Evaluation, Symbol
-from graphlang.errors import GraphError, InputError, RunError
+from graphlang.dims import I64_MAX, MAX_DIM, CheckedEvaluation, Cond, Dim, Symbol
+from graphlang.errors import RunError
 from graphlang.ir.graph import Graph
 from graphlang.ir.node import FOR, IF, OUT_OF_MEMORY, OVERFLOW, WHILE, Node, Region, Requirement, map_leaves
 from graphlang.ops import checks
@@ -21,11 +21,7 @@ def run(graph: Graph, inputs: Sequence[Array], machine: "Machine | None" = None)
     for node, symbols, array in zip(graph.inputs, entry.measured, inputs):
         machine.symbols.update(zip(symbols, array.shape))
         machine.define(node, array)
-    for symbol, value in entry.solution:
-        machine.symbols[symbol] = Evaluation(machine.symbols)(value)
-    for requirement in entry.contract:
-        if not Evaluation(machine.symbols)(requirement.cond):
-            raise machine.broken(requirement, InputError)
+    entry.solve(machine.symbols)
     with np.errstate(all="ignore"):
         results = machine.region(graph.body, inputs)
     try:
@@ -47,10 +43,6 @@ class Machine:
             if symbol in self.symbols:
                 self.sizes = CheckedEvaluation(self.symbols)
             self.symbols[symbol] = min(value.item(), I64_MAX) if axis is None else value.shape[axis]
-
-    def broken(self, requirement: Requirement, kind: type[GraphError] = RunError) -> GraphError:
-        failure, shown = requirement.failure(kind)
-        return failure.error([self.symbols[symbol] for symbol in shown])
 
     def operand(self, leaf: Any) -> Any:
         if isinstance(leaf, Node):
@@ -76,7 +68,7 @@ class Machine:
     def step(self, node: Node, in_place: bool) -> None:
         for requirement in node.requires:
             if not self.sizes.size(requirement.cond):
-                raise self.broken(requirement)
+                raise requirement.error(self.symbols)
         if node.op.is_composite:
             return self.define(node, self.region(node.regions[0], [])[0])
         operands = map_leaves(node.operands, self.operand)
@@ -91,7 +83,7 @@ class Machine:
                 raise checks.range_failure(node).error([min(value, I64_MAX), operands["low"], operands["high"]])
         elif node.op is checks.require:
             if not operands["cond"]:
-                raise self.broken(Requirement(**node.operands, span=node.span))
+                raise Requirement(**node.operands, span=node.span).error(self.symbols)
         elif node.op is checks.assert_:
             if not operands["cond"]:
                 raise RunError(operands["message"], node.span)

@@ -37,6 +37,7 @@ def test_the_rendered_message():
         ("y: float32[N, 3] = x; return y", "did you mean 'f32'", "float32[N, 3]"),
         ("y: f64[N, 3] = x; return y", r"'y' is f32\[N, 3\], not f64\[N, 3\]", "f64[N, 3]"),
         ("return take(x)", "needs the argument 'ids'", "take(x)"),
+        ("i = 7; if N > 1 { for i in range(3) { x = -x } }; return i", "'i' is a loop's counter", "i"),
         ("return x[x]", "must be integers", "x[x]"),
         ("return x[0, 0, 0]", "too many indices", "x[0, 0, 0]"),
         ("return x[:, 3]", "index 3 is out of range for axis 1", "x[:, 3]"),

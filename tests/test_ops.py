@@ -67,7 +67,7 @@ MOVEMENT = (
     stack([v, v * 2, -v]); split(x, [1, -1], 1)[1]; split(x, [3, 1, 99], 0)[2]; split(concat([v, -v]), 2)[1]
     pad(x, [(0, 2), (M, 1)], constant_values=7); pad(v, (1, 2), constant_values=(3, 4)); tile(v, [2, M]); tile(x, 0)
     repeat(x, N, 0); repeat(x, 2); repeat(x, ids, 0); tril(x, -1); tril(v); triu(x, N - 2); diff(x, axis=0)
-    pad(x, array([[1], [2]]))""",
+    pad(x, array([[1], [2]])); diff(x, 0); diff(x, 2); diff(x > 0, 3, 0)""",
 )
 CREATION = (
     "zeros([M, 2], x.dtype); ones(N, x.dtype); eye(M, N, 1, x.dtype); one_hot(ids, 3, x.dtype); clip(x, y.T, v)",

@@ -33,6 +33,14 @@ def assigned_names(syntax: Syntax | None) -> Iterator[str]:
             yield from assigned_names(item)
 
 
+def counters(syntax: Syntax | None) -> Iterator[str]:
+    """Those of the loops in a statement or a block."""
+    if isinstance(syntax, Syntax) and syntax.kind in ("block", "if_", "for_", "while_"):
+        yield from syntax.items[: syntax.kind == "for_"]
+        for item in syntax.items:
+            yield from counters(item)
+
+
 class Body(Annotations):
     def run(self, block: Syntax, returns: Syntax | None) -> Value:
         """Runs a graph's body and gives what it returns."""
@@ -150,6 +158,8 @@ class Body(Annotations):
         self.note_lists(results, self.names)
         for name in assigned_names(syntax):
             self.names[name] = results.get(name, CompileError(f"'{name}' {reason}"))
+        for name in set(counters(syntax)) - results.keys():
+            self.names[name] = CompileError(f"'{name}' is a loop's counter, and ends with the loop")
 
     def on_for_(self, syntax: Syntax, counter: str, over: Syntax, block: Syntax) -> None:
         if over.kind != "call" or over.items[0].items != ("range",) or not 2 <= len(over.items) <= 4:
@@ -170,7 +180,6 @@ class Body(Annotations):
         count, plain = self.b.facts.ceil_div(stop - start, step), (start, step) == (ZERO, ONE)
         results = for_loop(self.b, count, initial, body, counter if plain else f"{counter}_trip")
         self.finish(syntax, results, ONLY_IN_LOOP)
-        self.names[counter] = CompileError(f"'{counter}' is a loop's counter, and ends with the loop")
 
     def on_while_(self, syntax: Syntax, test: Syntax, block: Syntax) -> None:
         initial = self.assigned_in(block)

@@ -3,9 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from importlib import resources
 
-import numpy as np
-
-from graphlang.dims import ONE, Cond, Dim
+from graphlang.dims import Cond, plain
 from graphlang.errors import CompileError
 from graphlang.frontend.expressions import Function
 from graphlang.frontend.module import Helper, parse_items
@@ -14,7 +12,7 @@ from graphlang.ir.node import Node
 from graphlang.ops import OPS
 from graphlang.ops.checks import require
 from graphlang.ops.control import Values, branch
-from graphlang.ops.movement import iota, put, reshape
+from graphlang.ops.known import map_elements
 from graphlang.ops.table import Array
 from graphlang.ops.values import astype
 from graphlang_grammar import Source
@@ -54,16 +52,6 @@ def named(values: Sequence[Node], stem: str = "v") -> Values:
     return {f"{stem}{k}": value for k, value in enumerate(values)}
 
 
-def iota_along(b: Builder, size: Dim, axis: int, rank: int) -> Node:
-    """0, 1, ... along one axis of a tensor whose others are 1."""
-    return reshape(b, iota(b, size), put([ONE] * rank, axis, size))
-
-
-def map_elements(function: Callable[..., object], *arrays: Array) -> Array:
-    """For arrays of Dims or Conds, which broadcast."""
-    return np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), object)
-
-
 def sizes_as_tensor(b: Builder, elements: Array, dtype: DType) -> Node:
     """An array of Dims or Conds. If they are all constant, so is the tensor."""
-    return astype(b, map_elements(lambda e: e if e.constant is None else e.constant, elements).tolist(), dtype)
+    return astype(b, map_elements(plain, elements).tolist(), dtype)

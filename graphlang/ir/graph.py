@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from graphlang.dims import TRUE, Atom, Cond, Dim, Facts, Notation, Substitution, Symbol, all_atoms, equal
+from graphlang.dims import TRUE, Atom, Cond, Dim, Evaluation, Facts, Notation, Substitution, Symbol, all_atoms, equal
 from graphlang.dims.text import has_label
-from graphlang.errors import CompileError, GraphError
+from graphlang.errors import CompileError, GraphError, InputError
 from graphlang.ir.node import Node, Region, Requirement
 from graphlang_grammar import Span
 from graphlang_runtime.dtypes import F32, F64
@@ -20,6 +20,14 @@ class Entry(NamedTuple):
     measured: list[list[Symbol]]
     solution: list[tuple[Symbol, Dim]]
     contract: list[Requirement]
+
+    def solve(self, values: dict[Symbol, int]) -> None:
+        """Adds the dims to `values`, which has what was measured and the integer scalars, and checks the contract."""
+        for symbol, size in self.solution:
+            values[symbol] = Evaluation(values)(size)
+        for requirement in self.contract:
+            if not Evaluation(values)(requirement.cond):
+                raise requirement.error(values, InputError)
 
 
 class OpenRequirement(NamedTuple):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -52,6 +52,10 @@ class Requirement(NamedTuple):
         values = ", ".join(f"{verbatim(symbol.name)} = {{}}" for symbol in symbols)
         detail = f": requires {verbatim(str(self.cond))}, but {values}" if symbols else ""
         return Failure(verbatim(self.message) + detail, self.span, kind), symbols
+
+    def error(self, values: Mapping[Symbol, int], kind: type[GraphError] = RunError) -> GraphError:
+        failure, shown = self.failure(kind)
+        return failure.error([values[symbol] for symbol in shown])
 
 
 @dataclass(eq=False)

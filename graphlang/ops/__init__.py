@@ -5,6 +5,7 @@ from graphlang.ops import (  # noqa: F401
     assembly,
     bits,
     checks,
+    creation,
     elementwise,
     gathers,
     indexing,

@@ -6,6 +6,7 @@ from graphlang.ir.node import Node, leaves
 from graphlang.ops import elementwise as each
 from graphlang.ops.arguments import axes_of, axis_of, integers
 from graphlang.ops.checks import check_range
+from graphlang.ops.creation import full, iota
 from graphlang.ops.gathers import take
 from graphlang.ops.indexing import get_item
 from graphlang.ops.movement import (
@@ -13,8 +14,6 @@ from graphlang.ops.movement import (
     broadcast_to,
     concat,
     expand_dims,
-    full,
-    iota,
     put,
     ravel,
     require_sizes,
@@ -28,9 +27,10 @@ from graphlang.ops.sizes import int_, size, sizes
 from graphlang.ops.slicing import dynamic_slice, dynamic_update_slice, stride
 from graphlang.ops.table import Ints, Shape, Value, composite, macro
 from graphlang.ops.values import astype, type_of
-from graphlang_runtime.dtypes import I64
+from graphlang_runtime.dtypes import BOOL, I64
 
 MAX_PARTS = 4096
+MAX_DIFFERENCES = 64
 MAX_REPEATS = 2**40  # so that their sum cannot wrap
 
 
@@ -162,3 +162,15 @@ def checked_counts(b: Builder, counts: Node) -> Node:
     """The counts as i64. None may be negative."""
     check_range(b, counts, 0, MAX_REPEATS, "a count of repeats")
     return each.maximum(b, astype(b, counts, I64), 0)
+
+
+@composite
+def diff(b: Builder, x: Node, n: int = 1, axis: int = -1) -> Node:
+    """Each entry minus the one before it, `n` times over."""
+    if not 0 <= n <= MAX_DIFFERENCES:
+        raise b.error(f"diff takes an n from 0 to {MAX_DIFFERENCES}, not {n}")
+    before = [slice(None)] * axis_of(b, axis, x.rank)
+    for _ in range(n):
+        later, earlier = (get_item(b, x, [*before, part]) for part in (slice(1, None), slice(None, -1)))
+        x = (each.not_equal if x.dtype is BOOL else each.subtract)(b, later, earlier)
+    return x

@@ -13,8 +13,9 @@ from graphlang.ir.builder import Builder
 from graphlang.ir.node import Node
 from graphlang.ir.types import TensorType, from_stand_in, promote, stand_ins
 from graphlang.ops.checks import check_range, require
+from graphlang.ops.creation import zeros_like
 from graphlang.ops.known import LOGIC, SIZE_ARITHMETIC, SIZE_COMPARISONS
-from graphlang.ops.movement import broadcast, zeros_like
+from graphlang.ops.movement import broadcast
 from graphlang.ops.sizes import condition
 from graphlang.ops.table import OPS, Array, Definition, Index, Site, Tensor, Value, alias, composite, macro, primitive
 from graphlang.ops.values import Number, adopt, astype, cast_array, describe, tensor, type_of, unify

@@ -12,18 +12,8 @@ from graphlang.ir.types import TensorType
 from graphlang.ops import elementwise as each
 from graphlang.ops.arguments import Indices, axes_of, axis_of, integers
 from graphlang.ops.checks import check_range
-from graphlang.ops.movement import (
-    along,
-    broadcast,
-    iota_along,
-    ravel,
-    require_sizes,
-    reshape,
-    show,
-    stack,
-    stretch,
-    with_dim,
-)
+from graphlang.ops.creation import iota_along
+from graphlang.ops.movement import along, broadcast, ravel, require_sizes, reshape, show, stack, stretch, with_dim
 from graphlang.ops.sizes import size as as_size
 from graphlang.ops.slicing import dynamic_slice
 from graphlang.ops.table import OPS, Array, Ints, Shape, Value, composite, primitive

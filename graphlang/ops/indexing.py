@@ -10,9 +10,10 @@ from graphlang.ir.builder import Builder
 from graphlang.ir.node import SUBSCRIPT, Node, leaves, note_call
 from graphlang.ops import elementwise as each
 from graphlang.ops.arguments import integers
+from graphlang.ops.creation import assigned, iota
 from graphlang.ops.gathers import align, index, positions, scatter, take
 from graphlang.ops.known import known_size
-from graphlang.ops.movement import assigned, expand_dims, iota, moveaxis, ravel, reshape, show, stretch, with_dim
+from graphlang.ops.movement import expand_dims, moveaxis, ravel, reshape, show, stretch, with_dim
 from graphlang.ops.ordering import nonzero
 from graphlang.ops.sizes import size
 from graphlang.ops.slicing import (

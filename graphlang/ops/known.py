@@ -74,7 +74,7 @@ def known_elements(b: Builder, x: Node, as_sizes: bool = False) -> Array | None:
         if node.binds and node.binds[0][1] is None and (node.dtype is not U64 or node is x):
             return np.array(node.binds[0][0].dim)
         found = _compute(b, node, lambda arg: elements(arg, depth + 1))
-        found = _each(lambda value: _typed(b, value, node, as_sizes), found)
+        found = map_elements(lambda value: _typed(b, value, node, as_sizes), found)
         return found.reshape([size.offset for size in node.dims])
 
     try:
@@ -83,7 +83,8 @@ def known_elements(b: Builder, x: Node, as_sizes: bool = False) -> Array | None:
         return None
 
 
-def _each(function: Callable[..., Any], *arrays: Array) -> Array:
+def map_elements(function: Callable[..., Any], *arrays: Array) -> Array:
+    """For arrays of Dims or Conds, which broadcast."""
     return np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), object)
 
 
@@ -122,10 +123,10 @@ def _compute(b: Builder, node: Node, elements: Callable[[Node], Array]) -> Array
         return elements(node.args[0])
     on_bools = bool(node.args) and node.args[-1].dtype is BOOL
     if rule := (ON_BOOLS if on_bools else SIZE_ARITHMETIC | SIZE_COMPARISONS).get(name):
-        return _each(functools.partial(rule, b), *map(elements, node.args))
+        return map_elements(functools.partial(rule, b), *map(elements, node.args))
     if name == "where":
         choose = (lambda cond, x, y: (cond & x) | (~cond & y)) if on_bools else b.facts.where
-        return _each(choose, *map(elements, node.args))
+        return map_elements(choose, *map(elements, node.args))
     if name not in GENERIC or op.is_composite:
         raise _Unknown
     assert isinstance(op, Definition) and op.meaning
@@ -133,7 +134,7 @@ def _compute(b: Builder, node: Node, elements: Callable[[Node], Array]) -> Array
         node.operands, lambda x: elements(x) if isinstance(x, Node) else _fixed(x) if isinstance(x, Dim) else x
     )
     if name == "gather":
-        operands["indices"] = _each(_fixed, operands["indices"]).astype(np.int64)
+        operands["indices"] = map_elements(_fixed, operands["indices"]).astype(np.int64)
     try:
         return np.asarray(op.meaning(**operands)).astype(object)
     except (ValueError, IndexError):  # it stands behind a requirement that fails

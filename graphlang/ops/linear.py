@@ -10,8 +10,9 @@ from graphlang.ir.builder import Builder
 from graphlang.ir.node import Node
 from graphlang.ir.types import TensorType
 from graphlang.ops import elementwise as each
+from graphlang.ops.creation import assigned, iota, zeros
 from graphlang.ops.gathers import index
-from graphlang.ops.movement import assigned, broadcast, expand_dims, iota, reshape, squeeze, transpose, with_dim, zeros
+from graphlang.ops.movement import broadcast, expand_dims, reshape, squeeze, transpose, with_dim
 from graphlang.ops.reductions import REDUCTION_COST, sum_
 from graphlang.ops.table import Array, Index, Site, Tensor, Value, composite, primitive
 from graphlang.ops.values import astype, describe, round_like, unify, widen

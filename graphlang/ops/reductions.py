@@ -14,7 +14,8 @@ from graphlang.ir.node import Node
 from graphlang.ir.types import TensorType
 from graphlang.ops import elementwise as each
 from graphlang.ops.arguments import axes_of, axis_of
-from graphlang.ops.movement import iota_along, ravel, reshape
+from graphlang.ops.creation import iota_along
+from graphlang.ops.movement import ravel, reshape
 from graphlang.ops.sizes import int_
 from graphlang.ops.table import (
     CONVERSIONS,

@@ -10,7 +10,8 @@ from graphlang.ir.builder import Builder
 from graphlang.ir.node import Node
 from graphlang.ir.types import TensorType
 from graphlang.ops.arguments import axis_of
-from graphlang.ops.movement import assigned, like, put, require_sizes, show
+from graphlang.ops.creation import assigned
+from graphlang.ops.movement import like, put, require_sizes, show
 from graphlang.ops.table import Array, Index, Ints, Shape, Site, Tensor, Value, macro, primitive
 from graphlang.ops.values import type_of
 from graphlang_runtime.expr import Expr

@@ -7,9 +7,10 @@ from graphlang.ir.builder import Builder
 from graphlang.ir.node import Node
 from graphlang.ops import OPS
 from graphlang.ops import elementwise as each
+from graphlang.ops.creation import iota
 from graphlang.ops.gathers import gather, take
 from graphlang.ops.linear import band_part, matmul
-from graphlang.ops.movement import expand_dims, iota, reshape, stack
+from graphlang.ops.movement import expand_dims, reshape, stack
 from graphlang.ops.reductions import all_
 from graphlang.ops.sizes import int_
 from graphlang.ops.values import constant_value

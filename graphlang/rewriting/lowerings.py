@@ -6,9 +6,10 @@ from graphlang.ir.node import Node
 from graphlang.ops import OPS
 from graphlang.ops import elementwise as each
 from graphlang.ops.control import Values, for_loop
+from graphlang.ops.creation import iota, zeros
 from graphlang.ops.gathers import gather, scatter
 from graphlang.ops.linear import band_part
-from graphlang.ops.movement import expand_dims, iota, moveaxis, reshape, swapaxes, unflatten, zeros
+from graphlang.ops.movement import expand_dims, moveaxis, reshape, swapaxes, unflatten
 from graphlang.ops.sizes import int_
 from graphlang.ops.slicing import (
     dynamic_slice,

@@ -11,7 +11,7 @@ from graphlang.rewriting import lowerings, simplify
 from graphlang.rewriting.attention import softmax_over_a_band
 from graphlang.rewriting.driver import Rewriter, Rule, Trace
 from graphlang.rewriting.pattern import Pattern
-from graphlang.rewriting.written import Declined, as_rule, built_in
+from graphlang.rewriting.written import Declined, Progress, as_rule, built_in
 
 FOLDING = [
     simplify.identity,
@@ -62,7 +62,7 @@ def run_passes(
     """`sizes` fixes some of the graph's symbols."""
     if until is not None and until not in PASSES:
         raise GraphError(f"there is no pass '{until}'{suggest(until, PASSES)} (the passes are {', '.join(PASSES)})")
-    absent = Declined(-1, "no match: its outermost op does not come up")
+    absent = Declined(Progress.OP, "no match: its outermost op does not come up")
     nearest = {pattern: (absent, pattern.span) for pattern in graph.rules}
 
     def declined(pattern: Pattern, why: Declined, node: Node) -> None:

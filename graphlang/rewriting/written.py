@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from enum import IntEnum
 from importlib import resources
 
 from graphlang.dims import Cond, Dim, equal
@@ -25,13 +26,16 @@ from graphlang_grammar import Source, Syntax
 from graphlang_runtime import cache
 
 
+class Progress(IntEnum):
+    """The step at which a rule was stopped."""
+
+    OP, OPERANDS, TYPES, GUARD, REPLACEMENT = range(5)
+
+
 class Declined(Exception):
-    """Why a rule does not fire at a node.
+    """Why a rule does not fire at a node."""
 
-    `progress` says what stopped it: 0 the operands, 1 a variable's type, 2 the guard, 3 the replacement.
-    """
-
-    def __init__(self, progress: int, reason: str) -> None:
+    def __init__(self, progress: Progress, reason: str) -> None:
         self.progress, self.reason = progress, reason
 
 
@@ -51,12 +55,14 @@ def prove(b: Builder, pattern: Pattern, guard: Iterable[Syntax], bound: Bindings
             with b.region():
                 cond = condition(b, _Guard(b, pattern.functions, bound).value(part))
         except CompileError as error:
-            raise Declined(2, f"its guard `{part.span.text}` cannot be worked out: {error.message}") from None
+            raise Declined(
+                Progress.GUARD, f"its guard `{part.span.text}` cannot be worked out: {error.message}"
+            ) from None
         if not isinstance(cond, Cond):
-            raise Declined(2, f"its guard `{part.span.text}` was not proved: it depends on data")
+            raise Declined(Progress.GUARD, f"its guard `{part.span.text}` was not proved: it depends on data")
         if not b.facts.proves_by_cases(cond):
             detail = "it is false" if b.facts.proves(~cond) else f"nothing shows that {cond}"
-            raise Declined(2, f"its guard `{part.span.text}` was not proved: {detail}")
+            raise Declined(Progress.GUARD, f"its guard `{part.span.text}` was not proved: {detail}")
 
 
 def build_replacement(b: Builder, pattern: Pattern, bound: Bindings, type_: TensorType) -> Node:
@@ -70,10 +76,12 @@ def build_replacement(b: Builder, pattern: Pattern, bound: Bindings, type_: Tens
             value = broadcast_to(b, value, type_.dims) if is_literal else value
         result = tensor(b, value)
     except CompileError as error:
-        raise Declined(3, f"its replacement is not valid there: {error.message}") from None
+        raise Declined(Progress.REPLACEMENT, f"its replacement is not valid there: {error.message}") from None
     alike = result.dtype is type_.dtype and result.rank == len(type_.dims)
     if not alike or not all(b.facts.proves(equal(*pair)) for pair in zip(result.dims, type_.dims)):
-        raise Declined(3, f"its replacement is {result.type}, which is not known to be the pattern's {type_}")
+        raise Declined(
+            Progress.REPLACEMENT, f"its replacement is {result.type}, which is not known to be the pattern's {type_}"
+        )
     return result
 
 
@@ -84,7 +92,7 @@ def as_rule(pattern: Pattern, declined: Callable[[Pattern, Declined, Node], None
         if node.binds or node.type is NO_VALUE:
             return None
         matcher = Matcher(b, pattern, both_ends=declined is not None)
-        nearest = Declined(0, "no match: its outermost op is here, but with other operands")
+        nearest = Declined(Progress.OPERANDS, "no match: its outermost op is here, but with other operands")
         # A guard is usually the quicker way to a no, but a user is told of a failed guard only where it matched.
         for bound in matcher.matches(node) if declined else matcher.propose(pattern.left, node, {}):
             try:
@@ -96,10 +104,12 @@ def as_rule(pattern: Pattern, declined: Callable[[Pattern, Declined, Node], None
                     values = ", ".join(f"{name} = {describe(value)}" for name, value in bound.items())
                     nearest = Declined(why.progress, f"{why.reason} (with {values})" if values else why.reason)
         if declined:
-            if not nearest.progress and (misfit := matcher.misfit(node)):
+            if nearest.progress is Progress.OPERANDS and (misfit := matcher.misfit(node)):
                 name, value = misfit
                 type_ = (pattern.variables[name] or pattern.left).span.text
-                nearest = Declined(1, f"no match: '{name}' would be {describe(value)}, which is not {type_}")
+                nearest = Declined(
+                    Progress.TYPES, f"no match: '{name}' would be {describe(value)}, which is not {type_}"
+                )
             declined(pattern, nearest, node)
         return None
 
@@ -108,9 +118,11 @@ def as_rule(pattern: Pattern, declined: Callable[[Pattern, Declined, Node], None
             result = build_replacement(b, pattern, bound, node.type)
         added = prune(Region(nodes=region.nodes, yields=[result])).nodes
         if declined is None and any(new.op is int_ for new in added):
-            raise Declined(3, "a built-in rule must not cost more, and this would read a size from data")
+            raise Declined(
+                Progress.REPLACEMENT, "a built-in rule must not cost more, and this would read a size from data"
+            )
         if identity_of(result) == identity_of(node):
-            raise Declined(3, "its replacement is what is there already")
+            raise Declined(Progress.REPLACEMENT, "its replacement is what is there already")
         b.current.nodes += [*checks_in(node), *added]
         return Match(result, bound, _covered(node, bound))
 

@@ -140,12 +140,7 @@ class Splitter:
             if node.binds and isinstance(array, da.Array):
                 raise InputError(f"input '{node.name}' may be a size, so it cannot be a Dask array", node.span)
             values.update((symbol, min(int(array), symbol.interval[1])) for symbol, _ in node.binds)
-        for symbol, value in entry.solution:
-            values[symbol] = Evaluation(values)(value)
-        for requirement in entry.contract:
-            if not Evaluation(values)(requirement.cond):
-                failure, shown = requirement.failure(InputError)
-                raise failure.error([values[symbol] for symbol in shown])
+        entry.solve(values)
         return {symbol.name: value for symbol, value in values.items()}
 
     def _choose(self, arrays: Sequence[Any]) -> str | None:

@@ -18,7 +18,7 @@ from graphlang.ops.table import Array, Value
 from graphlang.ops.values import constant
 from graphlang.rewriting.matcher import Bindings
 from graphlang.rewriting.pattern import DTYPE_CLASSES, Pattern, Scope, walk
-from graphlang.rewriting.written import Declined, build_replacement, prove
+from graphlang.rewriting.written import Declined, Progress, build_replacement, prove
 from graphlang.verify.plan import Stage, plan
 from graphlang.verify.values import CHOICES, MAX_ELEMENTS, Values
 from graphlang_grammar import Syntax
@@ -45,7 +45,7 @@ class Instances:
         numbers = [e for side in sides for e in walk(side) if e.kind == "number"]
         self.literals = list(dict.fromkeys(Scope(Builder(), {}, {}).value(number) for number in numbers))
         self.stages = plan(pattern)
-        self.nearest = Declined(0, "its pattern is never valid")
+        self.nearest = Declined(Progress.OPERANDS, "its pattern is never valid")
         self.unfit: list[str] = []  # why it would not fire, for each instance that met the guard
 
     def attempt(self, dtype: DType, largest: int, below: float = math.inf) -> Instance | None:
@@ -59,7 +59,7 @@ class Instances:
                     maker.fill(stage)
                     if weight(maker.bound) >= below:
                         return None
-                    maker.check(stage, guard_first=self.nearest.progress > 1)
+                    maker.check(stage, guard_first=self.nearest.progress >= Progress.GUARD)
                     break
                 except Declined as why:
                     self.note(why)
@@ -75,7 +75,7 @@ class Instances:
 
     def note(self, why: Declined) -> None:
         self.nearest = max(self.nearest, why, key=lambda reason: reason.progress)
-        if why.progress == 3:  # the guard held, and only the replacement did not fit
+        if why.progress is Progress.REPLACEMENT:  # the guard held, and only the replacement did not fit
             self.unfit.append(why.reason)
 
 
@@ -109,9 +109,9 @@ class _Maker:
         try:
             result = scope.value(syntax)
         except CompileError as error:
-            raise Declined(1, f"its pattern is not valid: {error.message}") from None
+            raise Declined(Progress.TYPES, f"its pattern is not valid: {error.message}") from None
         if isinstance(result, Node) and math.prod(max(size.offset, 1) for size in result.dims) > 16 * MAX_ELEMENTS:
-            raise Declined(0, "its tensors are too large")
+            raise Declined(Progress.OPERANDS, "its tensors are too large")
         return result
 
     def fill(self, stage: Stage) -> None:
@@ -159,7 +159,7 @@ class _Maker:
         shape = values.tensor_shape(self.beside) if shape is None else shape
         shape = self.written_shape(written, shape) if written else shape
         if math.prod(shape) > MAX_ELEMENTS or min(shape, default=0) < 0:
-            raise Declined(0, "its tensors are too large")
+            raise Declined(Progress.OPERANDS, "its tensors are too large")
         draw = functools.partial(values.elements, shape, dtype)
         if kind == "ids" and dtype.is_integer:
             draw = functools.partial(values.indices, shape, dtype, self.beside or [])
@@ -178,7 +178,7 @@ class _Maker:
                 continue
             self.bound |= {name: self.values.size() for name in sorted(self.pattern.free(size) - self.bound.keys())}
             if type(extent := self.value(size)) is not int:
-                raise Declined(1, f"the dim {size.span.text} is not an integer")
+                raise Declined(Progress.TYPES, f"the dim {size.span.text} is not an integer")
             shape.append(extent)
         return shape
 
@@ -186,7 +186,7 @@ class _Maker:
         b, self.settled = self.b, {}
         with b.region(conditional=False) as left:
             if not isinstance(result := self.value(self.pattern.left), Node):
-                raise Declined(1, "its pattern is not a tensor")
+                raise Declined(Progress.TYPES, "its pattern is not a tensor")
             left.yields = [result]
             with b.region() as right:
                 right.yields = [build_replacement(b, self.pattern, self.bound, result.type)]

@@ -14,7 +14,7 @@ MAX_DETAIL = 300  # characters; a constant's text may be very long
 
 # An op's colour comes from its family in the op table.
 FAMILIES = {
-    "move": ("movement", "assembly"),
+    "move": ("creation", "movement", "assembly"),
     "index": ("gathers", "indexing", "slicing", "sizes"),
     "reduce": ("reductions", "linear", "ordering"),
 }

@@ -10,8 +10,9 @@ from graphlang.ir.node import Node
 from graphlang.ops import OPS
 from graphlang.ops import elementwise as each
 from graphlang.ops.control import Values, branch, for_loop, while_loop
+from graphlang.ops.creation import zeros
 from graphlang.ops.indexing import get_item
-from graphlang.ops.movement import concat, expand_dims, moveaxis, reshape, with_dim, zeros
+from graphlang.ops.movement import concat, expand_dims, moveaxis, reshape, with_dim
 from graphlang.ops.sizes import condition, int_
 from graphlang.ops.slicing import dynamic_update_slice, set_dimension_size
 from graphlang.ops.values import astype

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 
-from graphlang.importers.building import iota_along
 from graphlang.importers.onnx.table import op
 from graphlang.ir.builder import Builder
 from graphlang.ir.node import Node
 from graphlang.ops import OPS
 from graphlang.ops import elementwise as each
 from graphlang.ops.arguments import axis_of
+from graphlang.ops.creation import iota_along, ones_like
 from graphlang.ops.indexing import get_item, set_item
-from graphlang.ops.movement import ones_like, put
+from graphlang.ops.movement import put
 from graphlang.ops.slicing import set_dimension_size
 from graphlang.ops.values import astype
 from graphlang_runtime.dtypes import F64, I64, U64

@@ -4,7 +4,6 @@ import math
 
 from graphlang.dims import ONE, product
 from graphlang.frontend.expressions import Function
-from graphlang.importers.building import iota_along
 from graphlang.importers.onnx.axes import along_axes, is_among, remove_axes, resolve_axes
 from graphlang.importers.onnx.table import op
 from graphlang.ir.builder import Builder
@@ -13,8 +12,9 @@ from graphlang.ops import OPS
 from graphlang.ops import elementwise as each
 from graphlang.ops.arguments import axis_of
 from graphlang.ops.control import for_loop
+from graphlang.ops.creation import full, iota_along
 from graphlang.ops.indexing import get_item, set_item
-from graphlang.ops.movement import full, put, reshape
+from graphlang.ops.movement import put, reshape
 from graphlang.ops.table import Shape, Value
 from graphlang.ops.values import astype, widen
 from graphlang_runtime.dtypes import BOOL

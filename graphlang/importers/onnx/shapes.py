@@ -11,8 +11,9 @@ from graphlang.ir.builder import Builder
 from graphlang.ir.node import Node
 from graphlang.ops import OPS
 from graphlang.ops.arguments import axis_of
+from graphlang.ops.creation import full
 from graphlang.ops.indexing import get_item
-from graphlang.ops.movement import broadcast_to, concat, full, put, reshape, show
+from graphlang.ops.movement import broadcast_to, concat, put, reshape, show
 from graphlang.ops.slicing import dynamic_slice
 from graphlang.ops.table import Shape, Value
 from graphlang.ops.values import astype

@@ -13,9 +13,10 @@ from graphlang.importers.stablehlo.translator import Body, Translator
 from graphlang.ir.node import Node
 from graphlang.ops.arguments import axes_of
 from graphlang.ops.control import Values, for_loop
+from graphlang.ops.creation import zeros
 from graphlang.ops.elementwise import bitwise_and, bitwise_or, greater, less, not_equal, where
 from graphlang.ops.elementwise import equal as same
-from graphlang.ops.movement import broadcast_to, put, reshape, transpose, unflatten, zeros
+from graphlang.ops.movement import broadcast_to, put, reshape, transpose, unflatten
 from graphlang.ops.slicing import dynamic_slice, dynamic_update_slice
 from graphlang.ops.table import Ints, Shape
 from graphlang.ops.values import astype, constant_value

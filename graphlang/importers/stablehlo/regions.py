@@ -16,7 +16,8 @@ from graphlang.ir.builder import Builder
 from graphlang.ir.node import Node
 from graphlang.ir.types import TensorType
 from graphlang.ops.control import for_loop
-from graphlang.ops.movement import broadcast_to, ravel, reshape, zeros
+from graphlang.ops.creation import zeros
+from graphlang.ops.movement import broadcast_to, ravel, reshape
 from graphlang.ops.slicing import dynamic_slice, dynamic_update_slice
 
 COMBINERS = ("add", "multiply", "maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from graphlang.dims import ONE, ZERO, Dim, dim, equal, every, product
-from graphlang.importers.building import choose, iota_along, named
+from graphlang.importers.building import choose, named
 from graphlang.importers.stablehlo.regions import apply_region, combiners, placeholders, repeat, require_combiner, row
 from graphlang.importers.stablehlo.table import Axes, Axis, handles, run
 from graphlang.importers.stablehlo.translator import Body, Translator
@@ -12,8 +12,9 @@ from graphlang.ir.node import Node
 from graphlang.ops import gathers
 from graphlang.ops.arguments import axes_of
 from graphlang.ops.control import Values
+from graphlang.ops.creation import iota, iota_along
 from graphlang.ops.elementwise import add, less
-from graphlang.ops.movement import broadcast_to, expand_dims, iota, moveaxis, put, ravel, reshape, transpose
+from graphlang.ops.movement import broadcast_to, expand_dims, moveaxis, put, ravel, reshape, transpose
 from graphlang.ops.ordering import flatnonzero
 from graphlang.ops.sizes import int_
 from graphlang.ops.slicing import dynamic_slice, dynamic_update_slice

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphlang.dims import I64_MAX, ONE, ZERO, Cond, Dim, Facts, Symbol, dim, equal, every
-from graphlang.importers.building import map_elements, sizes_as_tensor
+from graphlang.importers.building import sizes_as_tensor
 from graphlang.ir.builder import Builder
 from graphlang.ir.node import Node
-from graphlang.ops.known import MAX_KNOWN, SIZE_ARITHMETIC, SIZE_COMPARISONS
+from graphlang.ops.known import MAX_KNOWN, SIZE_ARITHMETIC, SIZE_COMPARISONS, map_elements
 from graphlang.ops.movement import ravel
 from graphlang.ops.sizes import sizes
 from graphlang.ops.table import Array, Shape, Value

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from graphlang.dims import Dim
-from graphlang.importers.building import iota_along
 from graphlang.importers.stablehlo.elementwise import total_order
 from graphlang.importers.stablehlo.regions import apply_region, is_elementwise, lift, placeholders
 from graphlang.importers.stablehlo.table import Axis, handles, run
@@ -14,7 +13,8 @@ from graphlang.ir.builder import Builder
 from graphlang.ir.node import Node
 from graphlang.ops import elementwise as each
 from graphlang.ops.arguments import axis_of
-from graphlang.ops.movement import broadcast_to, expand_dims, iota, moveaxis, swapaxes
+from graphlang.ops.creation import iota, iota_along
+from graphlang.ops.movement import broadcast_to, expand_dims, moveaxis, swapaxes
 from graphlang.ops.ordering import argsort, top_positions
 from graphlang.ops.values import astype
 from graphlang_runtime.dtypes import BOOL, I32
