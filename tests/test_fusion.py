@@ -1,5 +1,7 @@
 """The programs that fusion makes, and the paths of the CPU back end that only large inputs reach."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -85,14 +87,11 @@ def test_outputs_larger_than_the_cache(shape):
 
 def test_a_loop_is_split_rightly_where_a_comparison_wraps():
     source = main("x: f32[N], a: i64, b: i64", "return where(arange(N) + a <= b, x, 0), where(a - arange(N) < b, x, 0)")
-    engines, x, edges = (
-        Engines(source),
-        np.arange(1, 100, dtype="f4"),
-        [-(2**63), -(2**63) + 40, 0, 33, 2**63 - 50, 2**63 - 1],
-    )
-    for a in edges:
-        for b in edges:
-            engines.check(x, a, b, want=(np.where(np.arange(99) + a <= b, x, 0), np.where(a - np.arange(99) < b, x, 0)))
+    engines = Engines(source)
+    edges = [-(2**63), -(2**63) + 5, -(2**63) + 40, 0, 7, 33, 2**63 - 50, 2**63 - 5, 2**63 - 1]
+    for n, a, b in itertools.product([8, 64, 99], edges, edges):
+        x = np.arange(1, n + 1, dtype="f4")
+        engines.check(x, a, b, want=(np.where(np.arange(n) + a <= b, x, 0), np.where(a - np.arange(n) < b, x, 0)))
 
 
 @pytest.mark.parametrize("axis", [None, 1])
@@ -100,6 +99,23 @@ def test_long_f32_sums_stay_accurate(axis):
     x = np.full((2, 9_000_001), 0.3, "f4")
     got = compile(gl.parse(main("x: f32[M, N]", f"return sum(x, {axis}), sum(x[:, ::7], {axis})")))(x)
     assert_same(got, tuple(part.sum(axis, "f8").astype("f4") for part in (x, x[:, ::7])), rtol=2e-6)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "sum(x, 1), max(x * 2, 1) - min(x, 1)",
+        "sum((x - max(x, 1, keepdims=True)) ** 2, 1), argmax(x, 1), sum(i8(x), 1)",
+        "(x - max(x, 1, keepdims=True)).mT",
+        "sum(x.mT * x[0, :, 0], 2).T, relu(x[:, None, :, 0] @ x), sum(x[:, :, ::-2], (0, 1))",
+    ],
+)
+def test_long_reductions_down_columns(body):
+    graph = gl.parse(main("x: f32[B, M, N]", f"return {body}"))
+    run = compile(graph)
+    for shape in [(1, 63, 900), (1, 64, 2100), (3, 4099, 5), (1, 70_001, 1), (40, 130, 70)]:
+        x = np.random.default_rng(0).integers(-3, 4, shape).astype("f4")
+        assert_same(run(x), gl.evaluate(graph, x), atol=1e-30)
 
 
 def test_a_source_is_not_overwritten_while_an_update_reads_through_it():
@@ -165,7 +181,7 @@ def test_a_large_input_is_read_where_it_is(view, monkeypatch):
     body = "return x, x + y, sum(x, 0), x.reshape(-1)[3:], x[[2, 0, 1]], x @ x.T, cumsum(x, 1), sort(x)"
     graph = gl.parse(main("x: f32[M, N], y: f32[M, N]", body))
     run, x = gl.compile(graph), view(np.random.default_rng(0).integers(1, 9, (40, 70)).astype("f4"))
-    assert_same(run(x, x.copy()), gl.evaluate(graph, x, x))
+    assert_same(run._converter.call(x, x.copy()), gl.evaluate(graph, x, x))
     assert run._converter.with_strides.cache_info().currsize == 1
 
 

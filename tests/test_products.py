@@ -25,6 +25,7 @@ def test_every_size_of_tile_and_panel(dtype, turns):
         *itertools.product([0, 1, 3, 8, 11, 37], [0, 1, 17], [0, 1, 15, 48, 64, 83]),
         (530, 40, 70),
         (40, 1600, 33),
+        (1, 900, 700),
     ]
     for m, k, n in sizes:
         x, y = whole(m, k, dtype=f"f{int(dtype[1:]) // 8}"), whole(k, n, dtype=f"f{int(dtype[1:]) // 8}")

@@ -138,7 +138,7 @@ def _better(beats: Any, for_integers: Any, best: Expr, item: Expr) -> Expr:
     """Only the item is tested for NaN, which keeps that test off the chain from one step to the next."""
     if best.dtype.kind != "f":
         return for_integers(best, item)
-    return select(item.ne(item), item, select(beats(item, best), item, best))
+    return select(item.ne(item), math.nan, select(beats(item, best), item, best))
 
 
 _define(sum_, np.add, arithmetic.add, lambda dtype: 0)

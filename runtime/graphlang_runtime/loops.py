@@ -85,9 +85,13 @@ def always_computed(roots: Sequence[Expr]) -> Iterator[Expr]:
     return walk(roots, lambda e: e.args[:1] if e.op in ("when", "reduce") else e.args)
 
 
-def always_valid(roots: Sequence[Expr]) -> Iterator[Expr]:
+def always_valid(roots: Sequence[Expr], in_reductions: bool = False) -> Iterator[Expr]:
     """The parts of `roots` that could be computed at every point, though some are needed only at a few."""
-    return walk(roots, lambda e: e.args[:1] if e.op == "reduce" or (e.op == "when" and not e.attr) else e.args)
+
+    def is_closed(e: Expr) -> bool:
+        return (e.op == "reduce" and not in_reductions) or (e.op == "when" and not e.attr)
+
+    return walk(roots, lambda e: e.args[:1] if is_closed(e) else e.args)
 
 
 def reducing(e: Expr, counter: Expr, count: Expr, item: Expr) -> Expr:

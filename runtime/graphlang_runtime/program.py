@@ -79,6 +79,11 @@ class Store(Statement):
     atomic: str | None = None  # set by a device: "add" or "max", to combine the value with what is there
 
 
+def writing(element: Expr, value: Expr) -> Store:
+    """The store to where the load `element` reads."""
+    return Store(element.args[0], element.args[1], value)
+
+
 @dataclass
 class If(Statement):
     cond: Expr

@@ -2,8 +2,8 @@
 
 from llvmlite import ir
 
-from graphlang_runtime.cpu.lanes import LaneEmitter
 from graphlang_runtime.cpu.schedule import Lanes, choose_lanes, continued
+from graphlang_runtime.cpu.segments import SegmentEmitter
 from graphlang_runtime.dtypes import BOOL, F32
 from graphlang_runtime.expr import Expr, const
 from graphlang_runtime.llvm.emitter import word
@@ -13,7 +13,7 @@ SUM_BLOCK = 4096  # an f32 sum is carried in f64 between blocks of this many ite
 SEARCH_BLOCK = 2048
 
 
-class FoldEmitter(LaneEmitter):
+class FoldEmitter(SegmentEmitter):
     def accumulate(self, e: Expr, total: Value, start: Value, stop: Value) -> None:
         if self.lane in e.free:
             return super().accumulate(e, total, start, stop)
@@ -75,17 +75,18 @@ class FoldEmitter(LaneEmitter):
                 with builder.if_then(builder.icmp_signed(">", count, word(0))), self.scope():
                     self.hoist([inner.args[1]], {inner.attr[0]})
                     self.add_to_lanes(inner, lanes, totals, word(0), count)
-        both = self.combine(e, self.fold(e, builder.load(totals[0]), lanes.narrow), builder.load(totals[1]))
-        return builder.extract_element(self.fold(e, both, 1), word(0))
+        longest = builder.sub(stop, start) if inner is None else word(lanes.wide)
+        with builder.if_then(builder.icmp_signed(">=", longest, word(lanes.wide))):
+            wide = self.fold(e, builder.load(totals[0]), lanes.narrow)
+            builder.store(self.combine(e, wide, builder.load(totals[1])), totals[1])
+        return builder.extract_element(self.fold(e, builder.load(totals[1]), 1), word(0))
 
     def add_to_lanes(self, e: Expr, lanes: Lanes, totals: list[Value], start: Value, stop: Value) -> None:
-        builder, cell = self.builder, self.cell(start)
-        with self.segments([e.args[1]], e.attr[0], cell, stop) as end:
-            for width, total, masked in zip(lanes, totals, (False, True)):
-                with self.rung(e.attr[0], cell, end, width, masked):
-                    before = builder.load(total)
-                    after = self.combine(e, before, self.vector(self.value(e.args[1])))
-                    builder.store(builder.select(self.mask, after, before) if masked else after, total)
+        builder = self.builder
+        for masked in self.rungs([e.args[1]], e.attr[0], start, stop, lanes):
+            before = builder.load(totals[masked])
+            after = self.combine(e, before, self.vector(self.value(e.args[1])))
+            builder.store(builder.select(self.mask, after, before) if masked else after, totals[masked])
 
     def fold(self, e: Expr, vector: Value, width: int) -> Value:
         while (count := vector.type.count) > width:

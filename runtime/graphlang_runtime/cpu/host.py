@@ -7,6 +7,7 @@ from graphlang_runtime import loops
 from graphlang_runtime import program as p
 from graphlang_runtime.cpu import objects, products, routines, schedule
 from graphlang_runtime.cpu.arguments import Arguments
+from graphlang_runtime.cpu.columns import Columns, Crossing
 from graphlang_runtime.cpu.entry import places
 from graphlang_runtime.cpu.memory import SCRATCH_BYTES
 from graphlang_runtime.cpu.native import read
@@ -16,6 +17,7 @@ from graphlang_runtime.cpu.rows import Rows, row_reductions, spread_into_branche
 from graphlang_runtime.cpu.tasks import Tasks
 from graphlang_runtime.cpu.threads import PARALLEL_FROM
 from graphlang_runtime.cpu.transposing import Transposition
+from graphlang_runtime.dtypes import BOOL
 from graphlang_runtime.expr import Expr, call, canonical, const, load, product, stack, substitute, symbol, var
 from graphlang_runtime.numerics.elementary import expand, expanded
 from graphlang_runtime.products import Product, find_product
@@ -63,21 +65,57 @@ class Lowering(Arguments):
         return expand(substitute([value], totals))[0]
 
     def launch(self, kernel: p.Kernel) -> None:
-        kernel = kernel.storing(value=spread_into_branches(kernel.store.value, kernel.counters))
-        written, kernel = kernel, expanded(kernel)
-        code, work = self.code, loops.work(kernel)
+        code = self.code
+        written = kernel.storing(value=spread_into_branches(kernel.store.value, kernel.counters))
+        kernel = expanded(written)
         if kernel.sums_along:
             return self.run(RunningSum(kernel, kernel.sums_along))
-        if not kernel.counters or (work.value is not None and work.value <= INLINE_WORK):
+        if not kernel.counters or 0 <= (loops.work(kernel).value or -1) <= INLINE_WORK:
             return code.add(kernel)
-        if found := find_product(kernel):
-            return self.multiply(kernel, found)
+        found, crossing = find_product(kernel), Crossing.of(written)
+        packed = self.packed(kernel, found) if found else None
+        is_tall = crossing.pays(kernel) if crossing and not packed else const(False, BOOL)
+        if found:  # one row uses each element of the other factor only once, so tiles gain nothing
+            is_tall &= kernel.extents[kernel.counters.index(found.row)].eq(1)
+        if crossing and is_tall.value != 0:
+            with code.when(is_tall):
+                self.down_columns(written, crossing)
+        if not is_tall.value:
+            with code.when(~is_tall):
+                if found:
+                    self.multiply(kernel, found, packed)
+                else:
+                    self.fill(written)
+
+    def down_columns(self, kernel: p.Kernel, crossing: Crossing) -> None:
+        tasks = Columns(kernel, crossing, var("runs"))
+        self.code.set(tasks.runs, tasks.best_runs())
+        for array in tasks.partials.values():
+            self.allocate(array, p.OUT_OF_MEMORY)
+        self.run(tasks)
+        results = {total: tasks.result(total) for total in tasks.partials}
+        for total in () if tasks.is_last else results:  # the reductions that use it would repeat its own
+            first = tasks.partial(total, const(0))
+            self.fill(replace(tasks.box, store=p.writing(first, results[total])))
+            results[total] = first
+        kernel = kernel.storing(value=substitute([kernel.store.value], results)[0])
+        if tasks.is_last:
+            self.fill(kernel)
+        else:
+            self.down_columns(kernel, crossing)
+        for array in tasks.partials.values():
+            self.release(self.slot(array.buffer))
+
+    def fill(self, written: p.Kernel) -> None:
+        """Runs a kernel that makes the whole of each element at once."""
+        code, kernel = self.code, expanded(written)
         if transposition := Transposition.of(kernel):
             return self.run(transposition)
         if (streams := schedule.streams(kernel)).value is None:
             kernel = replace(kernel, streams=code.let("streams", streams))
         if row_reductions(kernel):
             return self.run(Rows(kernel.storing(value=with_prefetches(written, self.is_large(kernel)))))
+        work = loops.work(kernel)
         shared = schedule.splittable(kernel)
         kernel = kernel.storing(value=with_prefetches(kernel, self.is_large(kernel)))
 
@@ -98,14 +136,18 @@ class Lowering(Arguments):
         """Whether what it reads may well be outside the cache."""
         return self.code.let("is_large", loops.work(kernel) >= PARALLEL_FROM)
 
-    def multiply(self, kernel: p.Kernel, product: Product) -> None:
-        packed, inputs, rows = None, self.program.inputs, var("rows")
+    def packed(self, kernel: p.Kernel, product: Product) -> Expr | None:
+        """The address of the right factor's panels, if it is a constant."""
+        inputs = self.program.inputs
         constants = [array.buffer for array in inputs[len(inputs) - self.program.constants :]]
-        if (found := products.packing(kernel, product)) and (source := product.right.args[0]) in constants:
-            layout, matrix = found
-            packed = self.code.let("packed", read(self.object((constants.index(source), layout)) + objects.DATA))
-            packed += matrix * (layout.size * product.total.dtype.size)
-        tasks = products.Multiplication(kernel, product, rows, packed)
+        if not (found := products.packing(kernel, product)) or (source := product.right.args[0]) not in constants:
+            return None
+        layout, matrix = found
+        first = self.code.let("packed", read(self.object((constants.index(source), layout)) + objects.DATA))
+        return first + matrix * (layout.size * product.total.dtype.size)
+
+    def multiply(self, kernel: p.Kernel, product: Product, packed: Expr | None) -> None:
+        tasks = products.Multiplication(kernel, product, rows := var("rows"), packed)
         self.code.set(rows, tasks.best_rows())
         self.run(tasks)
 

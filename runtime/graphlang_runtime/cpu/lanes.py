@@ -6,15 +6,13 @@ decides between one scalar load, one contiguous load and a gather. Lanes that ar
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import reduce
 from typing import NamedTuple
 
 from llvmlite import ir
 
 from graphlang_runtime import program as p
 from graphlang_runtime.cpu.native import CACHE_LINE
-from graphlang_runtime.cpu.schedule import borders
-from graphlang_runtime.dtypes import I64, U64, DType
+from graphlang_runtime.dtypes import I64, DType
 from graphlang_runtime.expr import Expr
 from graphlang_runtime.llvm.emitter import Emitter, word
 from graphlang_runtime.llvm.operations import BIT, INT, POINTER, WORD, Value, filled, memory_type, scalar_type
@@ -93,33 +91,6 @@ class LaneEmitter(Emitter):
 
     def least(self, a: Value, b: Value) -> Value:
         return self.builder.intrinsic("smin", [WORD], WORD, [a, b])
-
-    @contextmanager
-    def segments(
-        self, roots: list[Expr], counter: Expr, cell: Value, stop: Value, limit: Expr | None = None
-    ) -> Iterator[Value]:
-        """Cuts a loop where a comparison on its counter flips, so that it is one scalar for each piece, and after at
-        most `limit` points. Gives the end of the piece."""
-        builder, flips = self.builder, borders(roots, counter)
-        if not flips and limit is None:
-            yield stop
-            return
-        last_steps = [] if limit is None else [(limit - 1).to(U64)]
-        for cond, (side, direction) in flips.items():
-            moving, fixed = cond.args[side], cond.args[1 - side]
-            if direction < 0:  # inverting the bits reverses the order
-                moving, fixed, side = ~moving, ~fixed, 1 - side
-            past = (cond.op == "le") == (side == 0)
-            last_steps += [(fixed - moving - (not past)).to(U64), (I64.limits[1] - moving).to(U64)]
-        with self.repeat(lambda: builder.icmp_signed("<", builder.load(cell), stop)):
-            first = builder.load(cell)
-            with self.scope({counter: first}):
-                known, further = {cond: self.value(cond) for cond in flips}, self.value(reduce(Expr.min, last_steps))
-            left = builder.sub(builder.sub(stop, first), word(1))
-            end = builder.add(builder.add(first, word(1)), builder.intrinsic("umin", [WORD], WORD, [further, left]))
-            with self.scope(known):
-                yield end
-            builder.store(end, cell)
 
     def apply(self, e: Expr, args: list[Value]) -> Value:
         builder = self.builder

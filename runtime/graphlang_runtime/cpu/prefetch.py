@@ -2,7 +2,7 @@
 
 from graphlang_runtime.cpu.tasks import corner
 from graphlang_runtime.expr import Expr, const, load, prefetching, reductions, substitute, walk
-from graphlang_runtime.loops import is_near, strides
+from graphlang_runtime.loops import always_valid, is_near, strides
 from graphlang_runtime.program import Kernel
 
 LOOKUPS_AHEAD = 4
@@ -17,7 +17,7 @@ def with_prefetches(kernel: Kernel, wanted: Expr, later: dict[Expr, Expr] | None
     if not kernel.store.guard.value or any(e.args[0].free & extents.keys() for e in totals):
         return value
     changed, served = {}, set()
-    for e in walk([value], lambda e: e.args[:1] if e.op == "when" and not e.attr else e.args):
+    for e in always_valid([value], in_reductions=True):
         if e.op == "load" and e.args[0] not in served:
             served.add(e.args[0])
             if place := _ahead(e.args[1], extents, [total.attr[0] for total in totals], later):

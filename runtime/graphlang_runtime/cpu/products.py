@@ -43,7 +43,7 @@ def packing(kernel: Kernel, product: Product) -> tuple[Packing, Expr] | None:
 
 
 class Multiplication(Tasks):
-    """`rows` is a variable with the number in each task. `packed` is the address of the right factor's panels."""
+    """`rows` is a variable, to be `best_rows`. `packed` is the address of the right factor's panels."""
 
     def __init__(self, kernel: Kernel, product: Product, rows: Expr, packed: Expr | None) -> None:
         self.product, self.packed, self.tiles = product, packed, Tiles(product.total.dtype)
@@ -78,13 +78,11 @@ class Multiplication(Tasks):
                 along = step_along(left, k).eq(1) & step_along(right, k).eq(1)
                 thin = along & ((bottom - top).min(stop - start) <= THIN)
             step = code.let("step", select(thin, depth.max(1), DEPTH))
-            with code.count("block", select(thin, 1, ceiling(depth, DEPTH).max(1))) as block:
-                done = code.let("done", block * DEPTH)
+            with code.span("done", 0, depth.max(1), step) as done:
                 length = code.let("length", (depth - done).min(step))
                 with code.when(~thin):
                     panel = self.panel(code, start, stop - start, done, length, bottom - top)
-                with code.count("group", ceiling(bottom - top, GROUP)) as group:
-                    low = code.let("low", top + group * GROUP)
+                with code.span("low", top, bottom, GROUP) as low:
                     high = code.let("high", (low + GROUP).min(bottom))
                     own = code.let("own", sums + select(depth > step, low - top, 0) * (tiles.panel * size))
                     factor = corner(left, {row: low, k: done}), step_along(left, row)
@@ -125,7 +123,8 @@ class Multiplication(Tasks):
             transposing(code, first, across, size, address, stride, length, width)
             code.add(replace(copy, store=Store(address, place, const(0, dtype)), starts=(done, start + width)))
             return address, stride, address
-        is_whole = across.eq(1) & padded.eq(start + width)
+        # A last vector may run on into the following rows.
+        is_whole = across.eq(1) & (padded - start - width <= (self.product.depth - done - length) * down)
         with code.when(~(is_whole & ((rows <= FEW_ROWS) | (down <= tiles.panel)))):
             code.add(copy)
         with code.otherwise():

@@ -13,7 +13,6 @@ GATHER_COST = 6  # per lane, in scalar operations, of which a core does several 
 DIVISION_COST = 4
 REDUCTION_REGISTERS = 4  # independent accumulators hide the latency of adding
 UNROLLED_BODY = 60  # operations; a longer body hides latency by itself
-MAX_BORDERS = 8
 SHORT_LOOP = 4  # up to here, a loop of fixed length is unrolled
 STREAM_FROM = 24 << 20  # bytes; an output this large would only push everything else out of the cache
 STREAM_ROW = 1024  # bytes; a shorter row is streamed only if it fills whole cache lines
@@ -27,20 +26,6 @@ class Lanes(NamedTuple):
 
     wide: int
     narrow: int
-
-
-def borders(roots: Sequence[Expr], counter: Expr) -> dict[Expr, tuple[int, int]]:
-    """The comparisons that decide a `when` and flip at most once along the loop: which side moves, and which way."""
-    steps = strides(roots, counter)
-    conds = [e.args[0] for e in steps if e.op == "when"] + [root for root in roots if root.dtype is BOOL]
-    found = {}
-    for e in walk(conds, lambda e: e.args if e.op in ("and", "or", "xor") else ()):
-        moves = [steps.get(arg, 0) for arg in e.args]
-        inner = any(other.op == "reduce" and other.attr[0] in e.free for other in steps)
-        if e.op in ("lt", "le") and not e.reads_memory and not inner and set(moves) in ({0, 1}, {0, -1}):
-            side = int(moves[0] == 0)
-            found[e] = side, 1 if moves[side] == 1 else -1
-    return found if len(found) <= MAX_BORDERS else {}
 
 
 def choose_lanes(roots: Sequence[Expr], counter: Expr, extent: Expr, vector_bits: int, reducing: bool) -> Lanes | None:

@@ -100,16 +100,13 @@ class SimdEmitter(FoldEmitter):
         lanes = choose_lanes(accesses(store), counter, extent, self.vector_bits, reducing=False)
         if lanes is None:
             return super().innermost(kernel, start, stop)
-        cell, size, register = self.cell(start), store.value.dtype.size, self.vector_bits // 8
+        size, register = store.value.dtype.size, self.vector_bits // 8
         streams = head = None
         if kernel.streams is not None and size * lanes.narrow >= register:  # such stores must be aligned
             streams = self.value(kernel.streams)
             head = select(kernel.streams, (-(store.address + store.index * size) & register - 1) / size, 0)
-        with self.segments(accesses(store), counter, cell, stop, head) as end:
-            with self.rung(counter, cell, end, lanes.wide, masked=False):
-                if streams is None:
-                    self.guarded_store(store)
-                else:
-                    self.store(store, streams)
-            with self.rung(counter, cell, end, lanes.narrow, masked=True):
+        for masked in self.rungs(accesses(store), counter, start, stop, lanes, head):
+            if masked or streams is None:
                 self.guarded_store(store)
+            else:
+                self.store(store, streams)
