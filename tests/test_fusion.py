@@ -94,6 +94,15 @@ def test_a_loop_is_split_rightly_where_a_comparison_wraps():
         engines.check(x, a, b, want=(np.where(np.arange(n) + a <= b, x, 0), np.where(a - np.arange(n) < b, x, 0)))
 
 
+def test_rows_masked_by_their_lengths():
+    body = "y = where(arange(T) < n[:, None], x, 1); return y, sum(y, 1), sum(y, 0), y - max(y, 1, True, 0)"
+    engines, random = Engines(main("x: f32[B, T], n: i64[B]", body)), np.random.default_rng(0)
+    for b, t in [(0, 3), (3, 0), (9, 20), (300, 333)]:
+        x, n = random.integers(0, 9, (b, t)).astype("f4"), random.integers(-2, t + 3, b)
+        y = np.where(np.arange(t) < n[:, None], x, 1)
+        engines.check(x, n, want=(y, y.sum(1), y.sum(0), y - y.max(1, keepdims=True, initial=0)))
+
+
 @pytest.mark.parametrize("axis", [None, 1])
 def test_long_f32_sums_stay_accurate(axis):
     x = np.full((2, 9_000_001), 0.3, "f4")
@@ -165,7 +174,7 @@ def test_a_scatter_shared_among_threads_keeps_its_order(row):
         gl.compile(gl.parse(main(f"x: f32[N{row}], ids: i64[K], v: f32[K{row}]", body))),
         np.random.default_rng(0),
     )
-    for n, k in [(1, 5), (7, 0), (501, 70_000)]:
+    for n, k in [(1, 5), (7, 0), (501, 70_000), (120_000 if row else 2_200_000, 60_000)]:
         x, v = (random.standard_normal((count, 19) if row else count, "f4") for count in (n, k))
         ids, y, z = random.integers(-n, n, k), x.copy(), x.copy()
         np.add.at(y, ids, v)
@@ -179,10 +188,18 @@ def test_a_scatter_shared_among_threads_keeps_its_order(row):
 def test_a_large_input_is_read_where_it_is(view, monkeypatch):
     monkeypatch.setattr("graphlang.compiled.COPIED_BELOW", 100)
     body = "return x, x + y, sum(x, 0), x.reshape(-1)[3:], x[[2, 0, 1]], x @ x.T, cumsum(x, 1), sort(x)"
+    body += ", roll(x, 3), pad(x, 1), x - max(x, 1, keepdims=True), sum(x), x.reshape(N, M)"
     graph = gl.parse(main("x: f32[M, N], y: f32[M, N]", body))
     run, x = gl.compile(graph), view(np.random.default_rng(0).integers(1, 9, (40, 70)).astype("f4"))
     assert_same(run._converter.call(x, x.copy()), gl.evaluate(graph, x, x))
     assert run._converter.with_strides.cache_info().currsize == 1
+
+
+def test_a_result_keeps_the_order_of_large_column_major_inputs():
+    x = np.asfortranarray(np.random.default_rng(0).random((90, 70, 50), "f4"))
+    got = gl.compile(gl.parse(main("x: f32[A, B, C]", "return concat([x, -x], 1), x.T")))(x)
+    assert_same(got, (np.concatenate([x, -x], 1), x.T))
+    assert got[0].flags.f_contiguous and got[1].flags.c_contiguous
 
 
 @pytest.mark.parametrize("use", ["sum(y * w, 1)", "max(y, 1)", "y + w", "softmax(y)", "any(y > 8, 1)", "sum(y)"])

@@ -108,7 +108,7 @@ def _write_safetensors(file: IO[bytes], outputs: Outputs) -> None:
     import safetensors.numpy
 
     try:
-        file.write(safetensors.numpy.save(outputs))
+        file.write(safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in outputs.items()}))
     except safetensors.SafetensorError as error:
         raise GraphError(f"cannot save as safetensors: {error}") from None
 

@@ -124,7 +124,7 @@ class Buffers:
         """Writes each element at `place`, or in row-major order. The caller fills in the address."""
         if place is None and sums_along is None and tensor.is_lazy and tensor.node.op in (reshape, copy):
             # The order of the elements is the same, and the shape with more axes needs no division.
-            tensor = max(tensor, tensor.inputs[0], key=lambda t: t.axes)
+            tensor = max(tensor.inputs[0], tensor, key=lambda t: t.axes)
 
         def build(root: Site) -> p.Kernel:
             site, index, loops = root.loops(tensor.dims, "parallel")

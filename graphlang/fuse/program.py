@@ -5,18 +5,19 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from graphlang.dims import MAX_DIM, ZERO, Dim, Facts, Symbol, dim
+from graphlang.dims import MAX_DIM, ZERO, Dim, Facts, Symbol, dim, product
 from graphlang.errors import Failure, InputError
 from graphlang.fuse import maps
 from graphlang.fuse.buffers import Work
 from graphlang.fuse.control import Control
 from graphlang.fuse.sites import WORTH_STORING, Index, Site
 from graphlang.fuse.tensors import Scope, Tensor, is_single
+from graphlang.ir.builder import Builder
 from graphlang.ir.graph import Graph
 from graphlang.ir.node import FOR, IF, WHILE, Node, Region, map_leaves
 from graphlang.ops.bits import bitcast
 from graphlang.ops.linear import matmul
-from graphlang.ops.movement import copy, reshape
+from graphlang.ops.movement import copy, reshape, transpose
 from graphlang.ops.ordering import cumsum
 from graphlang.ops.sizes import as_i64
 from graphlang.ops.slicing import dynamic_update_slice
@@ -27,6 +28,7 @@ from graphlang.target import CPU, Target
 from graphlang_runtime import program as p
 from graphlang_runtime.device import find
 from graphlang_runtime.expr import Expr, load, var
+from graphlang_runtime.loops import far_loads
 
 MAX_FUSED = 48  # nodes in one kernel, which bounds its compile time and the depth of our recursion
 
@@ -86,12 +88,26 @@ class _Writer(Control):
             self.require(requirement, InputError)
         scope.facts = scope.facts.assume(graph.body.assumes)
         results = self.region(graph.body)
-        outputs = [self.array(t, self.own(t, results[k + 1 :])) for k, t in enumerate(results)]
+        outputs = [self.output(t, results[k + 1 :], bool(target.strides)) for k, t in enumerate(results)]
         inputs += [array for array, _ in self.constants]
         body = _with_releases(scope.block, set(self.homes) - {array.buffer for array in outputs})
         writable = [position for position, (node, _) in enumerate(ordered) if node.name in donated]
         program = p.Program(inputs, len(fixed) + len(self.constants), writable, body, outputs)
         return Fused(program, self.failures, [value for _, value in self.constants], self.work)
+
+    def output(self, tensor: Tensor, needed: list[Tensor], may_turn: bool) -> p.Array:
+        """As in NumPy, it is in column-major order if it is made from inputs that are."""
+
+        def reads_across(tensor: Tensor) -> bool:
+            kernel = self.kernel(tensor, self.scope)
+            return any(far_loads(kernel.store.value, counter) for counter in kernel.counters[-1:])
+
+        if may_turn and tensor.is_lazy and tensor.axes > 1 and reads_across(tensor):
+            node = transpose(Builder(), tensor.node)
+            if not reads_across(turned := maps.lazy(node, self.scope, {tensor.node: tensor})):
+                strides = tuple(self.size(product(tensor.dims[:axis])) for axis in range(len(tensor.dims)))
+                return replace(self.array(tensor, self.own(turned, needed)), strides=strides)
+        return self.array(tensor, self.own(tensor, needed))
 
     def strided(self, node: Node, array: p.Array, strides: Sequence[int | None]) -> p.Array:
         """An input that is read where it is, like a slice of something in memory."""

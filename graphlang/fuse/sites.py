@@ -18,7 +18,7 @@ from graphlang.ops.movement import flatten, reshape
 from graphlang.ops.reductions import REDUCTION_COST
 from graphlang_runtime.dtypes import I64
 from graphlang_runtime.expr import Expr, const, load, reduction, substitute, var, walk, when
-from graphlang_runtime.loops import is_near, strides
+from graphlang_runtime.loops import far_loads, is_near, strides
 
 WORTH_STORING = 8  # from this cost on, an element is not computed again for each use
 MAX_COPIES = 4  # of one tensor's element in a kernel, at different indices
@@ -112,6 +112,10 @@ def _joint(size: Dim, outer: Symbol, inner: Symbol, length: Dim) -> bool:
     return not (step.symbols | (size - step * (outer.dim * length + inner.dim)).symbols) & both
 
 
+def _runs_along(value: Expr, counter: Expr) -> bool:
+    return counter in value.free and not far_loads(value, counter)
+
+
 class Site:
     """`counter` is set for the inside of a loop. Other sites are under a guard, or in the body of a map."""
 
@@ -177,6 +181,8 @@ class Site:
             return identity
         site, index, loops = self.loops(extents, "reduce")
         loops, (value,) = self.nest.merge(loops, [item(site, index)])
+        if len(loops) > 1 and far_loads(value, self.nest.symbols[loops[-1][0]]):  # the order of memory goes innermost
+            loops.sort(key=lambda loop: _runs_along(value, self.nest.symbols[loop[0]]))
         for symbol, extent in reversed(loops):
             value = reduction(self.nest.symbols[symbol], self.expr(extent), value, identity, combine)
         return value if loops else combine(identity, value)
@@ -228,16 +234,16 @@ class Site:
 
     def divides_for_each(self, tensor: Tensor, element: Expr) -> bool:
         """Whether merged axes must be taken apart again at every point. Two passes are cheaper than that."""
-        if tensor.node.op is not reshape or tensor.owner or tensor is self.nest.result or self.counter is None:
+        if tensor.node.op is not reshape or tensor.owner or tensor is self.nest.result or self.innermost is None:
             return False
         divisions = (e for e in walk([element]) if e.op == "div" and e.dtype is I64 and e.args[1].op != "const")
-        return tensor.inputs[0].axes > tensor.axes and any(self.counter in e.free for e in divisions)
+        return tensor.inputs[0].axes > tensor.axes and any(self.innermost in e.free for e in divisions)
 
     def split_for(self, merged: Tensor) -> SplitFirst | None:
         """If this loop runs over the last axis of a reshape that merges several."""
         nest, inner = self.nest, next(size for size in reversed(merged.inputs[0].dims) if size != 1)
-        assert self.counter
-        extent = nest.extents[self.counter]
+        assert self.innermost
+        extent = nest.extents[self.innermost]
         in_product = nest.product or any(tensor.node.op is matmul for tensor in nest.path)
         if (
             nest.splits is None
@@ -256,6 +262,10 @@ class Site:
             return False
         stride = strides([element], self.counter).get(element.args[1], 1)
         return stride != "irregular" and not is_near(stride) and self.repeats(tensor, uses)
+
+    @property
+    def innermost(self) -> Expr | None:
+        return next((site.counter for site in self.chain() if site.counter), None)
 
     def chain(self) -> Iterator[Site]:
         site: Site | None = self

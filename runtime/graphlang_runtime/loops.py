@@ -76,6 +76,12 @@ def is_near(stride: Stride) -> bool:
     return isinstance(stride, int) and 0 < abs(stride) <= NEAR_STRIDE
 
 
+def far_loads(value: Expr, counter: Expr) -> list[Expr]:
+    """Those that do not move through memory in order along the counter."""
+    steps = strides([value], counter)
+    return [e for e in steps if e.op == "load" and not is_near(steps.get(e.args[1], 1))]
+
+
 def is_slow(e: Expr) -> bool:
     return e.op == "library" or (e.op in ("div", "rem") and e.dtype.is_integer)
 

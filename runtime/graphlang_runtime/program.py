@@ -25,7 +25,7 @@ class Array:
     buffer: Expr
     dtype: DType
     shape: tuple[Expr, ...]
-    strides: tuple[Expr, ...] = ()  # variables, for an input of the CPU that is in another order
+    strides: tuple[Expr, ...] = ()  # on the CPU, of one that is in another order; those of an input are variables
 
     @property
     def nbytes(self) -> Expr:

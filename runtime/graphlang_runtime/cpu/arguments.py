@@ -4,6 +4,7 @@ The entry's `self` goes on with the constant inputs and then `Arguments.objects`
 item unless each argument is given by position, and is a contiguous array of the right dtype and rank or a plain number.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 from graphlang_runtime import program as p
@@ -83,11 +84,14 @@ class Arguments(Entry):
             for position in self.program.donated:
                 given = read(self.args, position)
                 lender = select(read(given + objects.DATA).eq(array.buffer), given, lender)
-            arrays.append(self.code.run("graphlang_hand_over", *self.layout(array), self.slot(array.buffer), lender))
+            layout = self.layout(array, array.strides)
+            arrays.append(self.code.run("graphlang_hand_over", *layout, self.slot(array.buffer), lender))
         return arrays[0] if len(arrays) == 1 else call("graphlang_pack", self.words(arrays), len(arrays))
 
-    def layout(self, array: p.Array) -> tuple[Expr, int, Expr]:
-        return self.object(array.dtype), len(array.shape), self.words(array.shape)
+    def layout(self, array: p.Array, strides: Sequence[Expr] = ()) -> tuple[Expr | int, ...]:
+        """The dtype, rank, shape and strides, as NumPy takes them."""
+        steps = self.words([stride * array.dtype.size for stride in strides]) if strides else 0
+        return self.object(array.dtype), len(array.shape), self.words(array.shape), steps
 
     def reserve(self, slot: Expr, size: Expr) -> Expr:
         return call("graphlang_reserve", slot, size)

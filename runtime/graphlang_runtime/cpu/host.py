@@ -205,13 +205,10 @@ class Lowering(Arguments):
     def step(self, step: p.Step) -> None:
         code = self.code
         self.take_gil()
-        views = [code.run("graphlang_view", *self.layout(step.result), 0, step.result.buffer)]
+        views = [code.run("graphlang_view", *self.layout(step.result), step.result.buffer)]
         for view in step.operands:
-            size = view.array.dtype.size
-            strides = self.words([stride * size for stride in view.strides])
-            views.append(
-                code.run("graphlang_view", *self.layout(view.array), strides, view.array.buffer + view.offset * size)
-            )
+            first = view.array.buffer + view.offset * view.array.dtype.size
+            views.append(code.run("graphlang_view", *self.layout(view.array, view.strides), first))
         finished = code.run("graphlang_apply", self.object((step.name, step.options)), self.words(views), len(views))
         with code.when(finished.eq(0)):
             self.leave(-1)

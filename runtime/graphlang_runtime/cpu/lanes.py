@@ -95,7 +95,8 @@ class LaneEmitter(Emitter):
     def apply(self, e: Expr, args: list[Value]) -> Value:
         builder = self.builder
         if e.op == "prefetch":
-            return self.prefetch(*args)
+            # The end of a row is worth asking for only if it was looked up.
+            return self.prefetch(*args) if self.mask is None or e.reads_memory else args[0]
         if all(map(is_scalar, args)):
             return super().apply(e, args)
         if e.op == "load":

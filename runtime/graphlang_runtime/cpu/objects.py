@@ -101,12 +101,12 @@ def drop_capsule(code: Code, capsule: Expr) -> None:
     code.run("graphlang_release", call("PyCapsule_GetPointer", capsule, 0))
 
 
-def hand_over(code: Code, descriptor: Expr, rank: Expr, shape: Expr, slot: Expr, lender: Expr) -> None:
+def hand_over(code: Code, descriptor: Expr, rank: Expr, shape: Expr, strides: Expr, slot: Expr, lender: Expr) -> None:
     """Gives an array that takes the slot's buffer. The buffer is recycled when its last view is gone.
 
     A borrowed buffer belongs to the array `lender`.
     """
-    array = code.run("graphlang_view", descriptor, rank, shape, 0, read(slot))
+    array = code.run("graphlang_view", descriptor, rank, shape, strides, read(slot))
     with code.when(array.eq(0)):
         code.give(0)
     owner = code.let("owner", lender)

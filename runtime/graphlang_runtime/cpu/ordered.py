@@ -6,12 +6,14 @@ from graphlang_runtime.cpu.native import read
 from graphlang_runtime.cpu.prefetch import with_prefetches
 from graphlang_runtime.cpu.tasks import Tasks, corner
 from graphlang_runtime.dtypes import I64
-from graphlang_runtime.expr import Expr, const, load, prefetching, stack, substitute, walk
+from graphlang_runtime.expr import Expr, const, load, prefetching, select, stack, substitute, walk
 from graphlang_runtime.loops import ceiling, is_multiple, strides
 from graphlang_runtime.program import Code, Kernel
 
 STRIP = 1024  # columns that are summed down together
 TRIPS_AHEAD = 12
+SINGLES_AHEAD = 96
+FAR_FROM = 8 << 20  # bytes of a target, whose single elements are then worth fetching ahead
 BATCH = 256  # trips of a scatter that are sifted before any is made
 
 
@@ -69,12 +71,23 @@ class Scatter(Tasks):
     def number(self) -> Expr:
         return self.parts
 
+    def fetching(self, later: dict[Expr, Expr]) -> Expr:
+        """The target's address, asking for the place of a later trip."""
+        store = self.kernel.store
+        target = load(store.value.dtype, store.address, store.index)
+        return prefetching(store.address, corner(target, later), self.is_large)
+
     def write(self, code: Code, first: Expr, last: Expr) -> None:
         kernel, chosen = self.kernel, stack(BATCH)
         (trip, *window), (count, *extents) = kernel.counters, kernel.extents
         assert kernel.store.length
         if not window:
-            with code.count("k", count) as k:
+            is_far = kernel.store.length * kernel.store.value.dtype.size >= FAR_FROM
+            early = code.let("early", select(is_far, (count - SINGLES_AHEAD).max(0), 0))
+            with code.count("k", early) as k:
+                code.set(trip, k)
+                code.add(replace(kernel.store, address=self.fetching({trip: k + SINGLES_AHEAD})))
+            with code.span("k", early, count) as k:
                 code.set(trip, k)
                 code.add(kernel.store)
             return
@@ -89,7 +102,6 @@ class Scatter(Tasks):
             with code.count("k", found) as k:
                 code.set(trip, read(chosen, k))
                 later = {trip: code.let("later", read(chosen, (k + TRIPS_AHEAD).min(found - 1)))}
-                target = load(kernel.store.value.dtype, kernel.store.address, kernel.store.index)
-                address = prefetching(kernel.store.address, corner(target, later), self.is_large)
-                store = replace(kernel.store, address=address, value=with_prefetches(kernel, self.is_large, later))
+                value = with_prefetches(kernel, self.is_large, later)
+                store = replace(kernel.store, address=self.fetching(later), value=value)
                 code.add(Kernel(tuple(window), tuple(extents), store))

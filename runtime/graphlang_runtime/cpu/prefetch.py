@@ -1,13 +1,16 @@
 """Asks for memory ahead of the loads that the processor cannot foresee."""
 
+from graphlang_runtime.cpu.segments import borders
 from graphlang_runtime.cpu.tasks import corner
-from graphlang_runtime.expr import Expr, const, load, prefetching, reductions, substitute, walk
+from graphlang_runtime.expr import Expr, const, load, prefetching, product, reductions, substitute, walk
 from graphlang_runtime.loops import always_valid, is_near, strides
 from graphlang_runtime.program import Kernel
 
 LOOKUPS_AHEAD = 4
 SHORT_ROWS_AHEAD = 64
 STRIPS_AHEAD = 8
+BAND_ROWS_AHEAD = 4
+UNCACHED_FROM = 4 << 20  # bytes
 
 
 def with_prefetches(kernel: Kernel, wanted: Expr, later: dict[Expr, Expr] | None = None) -> Expr:
@@ -22,7 +25,22 @@ def with_prefetches(kernel: Kernel, wanted: Expr, later: dict[Expr, Expr] | None
             served.add(e.args[0])
             if place := _ahead(e.args[1], extents, [total.attr[0] for total in totals], later):
                 changed[e] = load(e.dtype, prefetching(e.args[0], corner(e, place), wanted), e.args[1])
-    return substitute([value], changed)[0]
+    (value,) = substitute([value], changed)
+    return _in_a_band(kernel, value) if len(extents) > 1 and not totals else value
+
+
+def _in_a_band(kernel: Kernel, value: Expr) -> Expr:
+    """Where only a moving part of each row is read, asks for the same place in a later row."""
+    row, column = kernel.counters[-2:]
+    if not any(row in cond.free for cond in borders([value], column)):
+        return value
+    along, changed = strides([value], column), dict[Expr, tuple[Expr, Expr]]()
+    wanted = product(kernel.extents, value.dtype.size) >= UNCACHED_FROM
+    for e in always_valid([value]):
+        if e.op == "load" and row in e.free and along.get(e.args[1]) == 1 and not any(a.reads_memory for a in e.args):
+            ahead = prefetching(e.args[0], corner(e, {row: row + BAND_ROWS_AHEAD}), wanted)
+            changed.setdefault(e.args[0], (e, load(e.dtype, ahead, e.args[1])))
+    return substitute([value], dict(changed.values()))[0]
 
 
 def _ahead(

@@ -47,8 +47,8 @@ def choose_lanes(roots: Sequence[Expr], counter: Expr, extent: Expr, vector_bits
     used = min(width, extent.value or width)
     if operations + per_lane * width >= max(operations, 1) * used:
         return None
-    prefetches = any(e.op == "prefetch" for e in varying)
-    unroll = (reducing or bool(inner) or prefetches) and operations <= UNROLLED_BODY and not scattered
+    looks_ahead = any(e.op == "prefetch" and e.reads_memory for e in varying)
+    unroll = (reducing or bool(inner) or looks_ahead) and operations <= UNROLLED_BODY and not scattered
     return Lanes(width * (REDUCTION_REGISTERS if unroll else 1), width)
 
 
