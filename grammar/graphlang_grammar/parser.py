@@ -25,13 +25,13 @@ EXPECTATIONS = {
 
 
 @functools.cache
-def _lark(remember: tables.Remember) -> Lark:
-    return tables.load("graph.lark", remember, lexer="basic", postlex=Layout(), propagate_positions=True)
+def reader() -> Lark:
+    return tables.load("graph.lark", lexer="basic", postlex=Layout(), propagate_positions=True)
 
 
-def parse(source: Source, remember: tables.Remember) -> Syntax:
+def parse(source: Source) -> Syntax:
     try:
-        tree = _lark(remember).parse(source.text)
+        tree = reader().parse(source.text)
     except Refused as error:
         problem, start = error.args
         raise ParseError(problem, Span(source, start, start + 1)) from None

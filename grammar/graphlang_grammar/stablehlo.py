@@ -158,13 +158,13 @@ class _Reader(Transformer[Token, File]):
 
 
 @functools.cache
-def _lark(remember: tables.Remember) -> Lark:
-    return tables.load("stablehlo.lark", remember, transformer=_Reader())
+def reader() -> Lark:
+    return tables.load("stablehlo.lark", transformer=_Reader())
 
 
-def parse(source: Source, remember: tables.Remember) -> File:
+def parse(source: Source) -> File:
     try:
-        file: Any = _lark(remember).parse(source.text)
+        file: Any = reader().parse(source.text)
     except UnexpectedCharacters as error:
         start = error.pos_in_stream or 0
         raise ParseError(f"syntax error: unexpected character {error.char!r}", Span(source, start, start + 1)) from None

@@ -1,21 +1,12 @@
-"""Lark's tables take longer to build than a graph does to compile, so the caller may keep them."""
+"""Lark's tables take longer to build than a graph does to compile, so they are built when the package is."""
 
-import io
-from collections.abc import Callable
-from importlib import resources
+from pathlib import Path
 from typing import Any
 
 import lark
 
-Remember = Callable[[str, Callable[[], bytes]], bytes]  # gives what is kept under a key, or else makes it
 
-
-def load(name: str, remember: Remember, **options: Any) -> lark.Lark:
-    """An LALR parser for a grammar file of this package."""
-
-    def build() -> bytes:
-        grammar, saved = resources.files(__package__).joinpath(name).read_text(encoding="utf-8"), io.BytesIO()
-        lark.Lark(grammar, parser="lalr", **options).save(saved)
-        return saved.getvalue()
-
-    return lark.Lark.load(io.BytesIO(remember(f"{name} {lark.__version__}", build)))
+def load(name: str, **options: Any) -> lark.Lark:
+    """An LALR parser for a grammar file of this package. Lark rebuilds tables that are missing or out of date."""
+    path = Path(__file__).with_name(name)
+    return lark.Lark(path.read_text(encoding="utf-8"), parser="lalr", cache=f"{path}.tables", **options)

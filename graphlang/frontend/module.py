@@ -2,7 +2,7 @@
 
 import re
 from collections import ChainMap
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
 
@@ -21,16 +21,11 @@ from graphlang.ops.table import REQUIRED, Definition, Value, bind_arguments
 from graphlang.ops.values import tensor
 from graphlang_grammar import ParseError, Source, Span, Syntax
 from graphlang_grammar.parser import parse
-from graphlang_runtime import cache
-
-
-def remember_tables(name: str, build: Callable[[], bytes]) -> bytes:
-    return cache.remember(cache.key(cache.fingerprint("graphlang_grammar"), name), build)
 
 
 def parse_items(source: Source) -> tuple[Syntax, ...]:
     try:
-        return parse(source, remember_tables).items
+        return parse(source).items
     except ParseError as error:
         raise CompileError(error.message, error.span) from None
 

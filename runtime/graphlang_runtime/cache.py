@@ -40,7 +40,7 @@ def fingerprint(package: str) -> str:
     files = []
     for parent, folders, names in os.walk(sys.modules[package].__path__[0]):
         folders[:] = [name for name in folders if name != "__pycache__"]
-        for name in names:
+        for name in (name for name in names if not name.endswith(".tables")):
             status = os.stat(os.path.join(parent, name))
             files.append((parent, name, status.st_mtime_ns, status.st_size))
     return hashlib.sha256(repr(sorted(files)).encode()).hexdigest()

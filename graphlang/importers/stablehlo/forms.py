@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from graphlang.errors import CompileError
-from graphlang.frontend.module import remember_tables
 from graphlang.importers.stablehlo.attributes import Decoder
 from graphlang.importers.stablehlo.literals import Type
 from graphlang_grammar import ParseError, Source, Span
@@ -86,7 +85,7 @@ class Module:
         self.unsupported: list[str] = []
         self.functions: dict[str, Function] = {}
         try:
-            file = parse(source, remember_tables)
+            file = parse(source)
             self.decode = Decoder(file, self.unsupported)
             self.declare(file.statements)
         except ParseError as error:
