@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -26,6 +27,19 @@ if TYPE_CHECKING:
 IMPORTERS = {".onnx": "graphlang.importers.onnx", ".mlir": "graphlang.importers.stablehlo"}
 
 
+@contextmanager
+def _compiling() -> Iterator[None]:
+    """Also a decorator. The collector is paused, as it would take a fifth of the time and find little."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        with within_resources():
+            yield
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
 class Origin(NamedTuple):
     """All that a graph is built from. A model in another format has no text here; its importer reads the file."""
 
@@ -41,7 +55,7 @@ class Origin(NamedTuple):
         source = Source(os.fspath(path), "") if importer else read_source(path)
         return Origin(source, Path(path).absolute().parent, entry, tuple(map(read_source, rules)), importer)
 
-    @within_resources()
+    @_compiling()
     def build(self) -> Graph:
         from graphlang.frontend import Module, build_graph
         from graphlang.rewriting.passes import settle
@@ -89,7 +103,7 @@ def rewrite(graph: Graph, rules: Sequence[StrPath] = (), *, until: str | None = 
     return _rewritten(graph, _sources(rules), until)
 
 
-@within_resources()
+@_compiling()
 def _rewritten(graph: Graph, rules: Sequence[Source], until: str | None) -> Graph:
     from graphlang.rewriting.passes import run_passes
     from graphlang.rewriting.written import with_rules
@@ -115,7 +129,7 @@ def evaluate(graph: Graph, /, *args: Any, **named: Any) -> Any:
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
-@within_resources()
+@_compiling()
 def compile(
     graph: Graph,
     device: str = "cpu",
