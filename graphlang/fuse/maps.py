@@ -102,12 +102,15 @@ class Trip:
         self.site.position = self.position
         self.size = Substitution(self.symbols, self.site.facts)
 
-    def add(self, node: Node) -> None:
+    def add(self, node: Node, opaque: bool = False) -> None:
+        """Unless it is `opaque`, a size that the body reads is taken for the arithmetic that it came from."""
         if not node.op.is_check and node.op is not dynamic_update_slice and node not in self.tensors:
             tensor = self.tensors[node] = lazy(node, self.owner.scope, self.tensors, self.size)
             tensor.owner = self.owner
             for symbol, _ in node.binds:
-                self.symbols[symbol] = self.site.symbol(self.site.read(tensor, ()), symbol)
+                value = self.site.read(tensor, ())
+                size = None if opaque else self.site.as_size(value)
+                self.symbols[symbol] = self.site.symbol(value, symbol) if size is None else size
         if node.op.teaches:
             self.assume(node.lesson)
 
@@ -126,7 +129,7 @@ class Trip:
             if node.op.is_check:
                 operands = map_leaves(node.operands, self.operand)
                 flags.append(check_fails(self.site, node, operands))
-            self.add(node)
+            self.add(node, opaque=True)  # that arithmetic is not the body's, and must not be checked for overflow
 
         def either(later: Expr, first: Expr) -> Expr:
             return when(first, const(True, BOOL), later) if later.reads_memory else first | later
@@ -140,8 +143,10 @@ class Trip:
 
 
 def outside(site: Site, x: Tensor, index: Index, low: Dim, high: Dim) -> Expr:
-    value = site.read(x, index)
-    return (as_i64(value) < site.expr(low)) | (as_i64(value) > site.expr(high))
+    value = as_i64(site.read(x, index))
+    if (size := site.as_size(value)) is not None and site.facts.proves((size >= low) & (size <= high)):
+        return NEVER
+    return (value < site.expr(low)) | (value > site.expr(high))
 
 
 def check_fails(site: Site, node: Node, operands: dict[str, Any]) -> Expr:

@@ -22,11 +22,12 @@ from graphlang.ops.ordering import cumsum
 from graphlang.ops.sizes import as_i64
 from graphlang.ops.slicing import dynamic_update_slice
 from graphlang.ops.table import Definition
-from graphlang.ops.values import constant
+from graphlang.ops.values import constant, scalar
 from graphlang.ops.weights import load as load_weights
 from graphlang.target import CPU, Target
 from graphlang_runtime import program as p
 from graphlang_runtime.device import find
+from graphlang_runtime.dtypes import I64
 from graphlang_runtime.expr import Expr, load, var
 from graphlang_runtime.loops import far_loads
 
@@ -177,6 +178,8 @@ class _Writer(Control):
             tensor = self.tensors[node] = maps.lazy(node, self.scope, self.tensors)
             if is_single(node):
                 tensor.value = self.single(tensor)
+                if op is scalar and node.dtype is I64 and isinstance(operands["value"], Dim):
+                    tensor.size = operands["value"]
                 self.scope.variables.update((symbol, tensor.value) for symbol, _ in node.binds)
 
     def constant(self, node: Node) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from graphlang.dims import I64_MAX, I64_MIN, MAX_DIM, TRUE, ZERO, Atom, Cond, Dim, Facts, Symbol, dim
-from graphlang.fuse.sizes import Overflow, Sizes
+from graphlang.fuse.sizes import SMALL, Overflow, Sizes
 from graphlang.fuse.tensors import Scope, Tensor
 from graphlang.ops.linear import matmul
 from graphlang.ops.movement import flatten, reshape
@@ -22,6 +22,17 @@ from graphlang_runtime.loops import far_loads, is_near, strides
 
 WORTH_STORING = 8  # from this cost on, an element is not computed again for each use
 MAX_COPIES = 4  # of one tensor's element in a kernel, at different indices
+MAX_SIZE_STEPS = 24
+ON_SIZES: dict[str, Callable[..., Dim | Cond]] = {
+    "add": lambda _, a, b: a + b,
+    "sub": lambda _, a, b: a - b,
+    "mul": lambda _, a, b: a * b,
+    "lt": lambda _, a, b: a < b,
+    "le": lambda _, a, b: a <= b,
+    "min": Facts.min,
+    "max": Facts.max,
+    "select": Facts.where,
+}
 
 Index = tuple[Dim, ...]
 
@@ -138,15 +149,30 @@ class Site:
         return flag
 
     def symbol(self, value: Expr, like: Symbol) -> Dim:
-        """An i64 that was read from data, as a size."""
+        """An i64 as a size of which nothing else is known."""
         if value.value is not None:
             return dim(value.value)
-        if value in self.nest.polynomials:
-            return self.nest.polynomials[value]
         if value not in self.nest.data:
             self.nest.data[value] = Symbol(like.name, max(like.interval[0], I64_MIN), min(like.interval[1], I64_MAX))
             self.nest.symbols[self.nest.data[value]] = value
         return self.nest.data[value].dim
+
+    def as_size(self, value: Expr) -> Dim | None:
+        """An i64 that is worked out from positions and sizes alone, if no step of that comes near wrapping."""
+        known, facts = dict[Expr, Any](), self.facts
+        if value.reads_memory:
+            return self.nest.polynomials.get(value)
+        for e in walk([value], lambda e: () if e in self.nest.polynomials else e.args):
+            if e in self.nest.polynomials or (e.op == "const" and e.dtype is I64):
+                known[e] = self.nest.polynomials[e] if e.value is None else dim(e.value)
+            elif e.op in ON_SIZES and e.args[-1].dtype is I64 and len(known) < MAX_SIZE_STEPS:
+                known[e] = size = ON_SIZES[e.op](facts, *(known[arg] for arg in e.args))
+                if isinstance(size, Dim) and not facts.proves((size >= -SMALL) & (size <= SMALL)):
+                    return None
+            else:
+                return None
+        result: Dim = known[value]
+        return result
 
     def loops(self, extents: Sequence[Dim], kind: str) -> tuple[Site, Index, list[tuple[Symbol, Dim]]]:
         """The inside of a nest of loops, its index, and each counter with its extent."""
@@ -181,6 +207,8 @@ class Site:
             return identity
         site, index, loops = self.loops(extents, "reduce")
         loops, (value,) = self.nest.merge(loops, [item(site, index)])
+        if value is identity:
+            return identity
         if len(loops) > 1 and far_loads(value, self.nest.symbols[loops[-1][0]]):  # the order of memory goes innermost
             loops.sort(key=lambda loop: _runs_along(value, self.nest.symbols[loop[0]]))
         for symbol, extent in reversed(loops):
@@ -190,6 +218,8 @@ class Site:
     def read(self, tensor: Any, index: Sequence[Dim]) -> Expr:
         assert isinstance(tensor, Tensor)
         if tensor.value is not None:
+            if tensor.size is not None:
+                self.nest.polynomials[tensor.value] = tensor.size
             return tensor.value
         index = tuple(ZERO if extent == 1 else i for i, extent in zip(index, tensor.dims, strict=True))
         if tensor.buffer is not None:
@@ -235,6 +265,8 @@ class Site:
     def divides_for_each(self, tensor: Tensor, element: Expr) -> bool:
         """Whether merged axes must be taken apart again at every point. Two passes are cheaper than that."""
         if tensor.node.op is not reshape or tensor.owner or tensor is self.nest.result or self.innermost is None:
+            return False
+        if self.nest.on_trial:  # the map's own axis is a merged one, which its user will likely take apart
             return False
         divisions = (e for e in walk([element]) if e.op == "div" and e.dtype is I64 and e.args[1].op != "const")
         return tensor.inputs[0].axes > tensor.axes and any(self.innermost in e.free for e in divisions)

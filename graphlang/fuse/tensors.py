@@ -50,6 +50,7 @@ class Tensor:
     own_size: int = 1
     buffer: Expr | None = None
     value: Expr | None = None
+    size: Dim | None = None  # that the value stands for, if it is known to
     owner: Tensor | None = None
     users: int = 0  # the nodes that take it, and the region if it is yielded
 

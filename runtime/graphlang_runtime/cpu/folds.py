@@ -1,5 +1,7 @@
 """Reductions in SIMD lanes."""
 
+import functools
+
 from llvmlite import ir
 
 from graphlang_runtime.cpu.schedule import Lanes, choose_lanes, continued
@@ -23,7 +25,8 @@ class FoldEmitter(SegmentEmitter):
             lanes = self.reduction_lanes(inner)
             inner = inner if lanes else None
             lanes = lanes and lanes._replace(wide=min(lanes.wide, 2 * lanes.narrow))  # such rows tend to be short
-        with self.lanes(None, 1, None):
+        plain = functools.partial(super().accumulate, e, total, start, stop)
+        with self.lanes(None, 1, None), self.unless_few([e.args[1]], e.attr[0], e.args[0], start, stop, plain):
             if lanes and not inner and e.dtype is BOOL and e.args[3].op in ("and", "or"):
                 return self.search(e, lanes, total, start, stop)
             if e.dtype is not F32 or e.args[3].op != "add":
@@ -38,7 +41,7 @@ class FoldEmitter(SegmentEmitter):
             builder.store(builder.fptrunc(builder.load(precise), ir.FloatType()), total)
 
     def reduction_lanes(self, e: Expr) -> Lanes | None:
-        return choose_lanes([e.args[1]], e.attr[0], e.args[0], self.vector_bits, True) if self.in_kernel else None
+        return choose_lanes([e.args[1]], e.attr[0], e.args[0], self.vector_bits, True) if self.current else None
 
     def sum_in_blocks(
         self, e: Expr, lanes: Lanes | None, inner: Expr | None, block: Value, precise: Value, start: Value, stop: Value

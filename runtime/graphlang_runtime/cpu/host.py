@@ -75,6 +75,7 @@ class Lowering(Arguments):
         found, crossing = find_product(kernel), Crossing.of(written)
         packed = self.packed(kernel, found) if found else None
         is_tall = crossing.pays(kernel) if crossing and not packed else const(False, BOOL)
+        written = written.storing(value=schedule.unrolled(written.store.value))
         if found:  # one row uses each element of the other factor only once, so tiles gain nothing
             is_tall &= kernel.extents[kernel.counters.index(found.row)].eq(1)
         if crossing and is_tall.value != 0:

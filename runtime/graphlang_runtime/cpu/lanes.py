@@ -4,7 +4,7 @@ Inside that loop a value is a scalar (the same in every lane), a Ramp, or a vect
 decides between one scalar load, one contiguous load and a gather. Lanes that are off under `mask` touch no memory.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -12,11 +12,14 @@ from llvmlite import ir
 
 from graphlang_runtime import program as p
 from graphlang_runtime.cpu.native import CACHE_LINE
+from graphlang_runtime.cpu.schedule import SHORT_LOOP
 from graphlang_runtime.dtypes import I64, DType
 from graphlang_runtime.expr import Expr
 from graphlang_runtime.llvm.emitter import Emitter, word
 from graphlang_runtime.llvm.operations import BIT, INT, POINTER, WORD, Value, filled, memory_type, scalar_type
-from graphlang_runtime.loops import is_near
+from graphlang_runtime.loops import is_near, strides
+
+CHEAP_BODY = 8  # operations
 
 
 class Ramp(NamedTuple):
@@ -40,7 +43,7 @@ class LaneEmitter(Emitter):
         self.vector_bits, self.converts_f16 = vector_bits, converts_f16
         self.lane: Expr | None = None
         self.width = 1
-        self.in_kernel = False  # what host code reduces is short, and not worth compiling for lanes
+        self.current: p.Kernel | None = None  # what host code reduces is short, and not worth compiling for lanes
         self.mask: Value = None  # None while every lane is on
 
     @contextmanager
@@ -59,6 +62,24 @@ class LaneEmitter(Emitter):
             with self.lanes(counter, width, mask), self.scope({counter: Ramp(position, 1)}):
                 yield
 
+    @contextmanager
+    def unless_few(
+        self, roots: list[Expr], counter: Expr, extent: Expr, start: Value, stop: Value, plain: Callable[[], None]
+    ) -> Iterator[None]:
+        """A cheap loop that runs for each of many rows is left to `plain`, with no lanes, where it is very short."""
+        rows = set(self.current.counters if self.current else ()) - {counter}
+        body = [e for e, stride in strides(roots, counter).items() if stride == "irregular"]
+        is_cheap = len(body) <= CHEAP_BODY and not any(e.op in ("reduce", "when") for e in body)
+        if not rows or extent.op == "const" or extent.free & rows or not is_cheap:
+            yield
+            return
+        is_few = self.builder.icmp_signed("<=", self.builder.sub(stop, start), word(SHORT_LOOP))
+        with self.builder.if_else(is_few) as (few, many):
+            with few, self.scope():
+                plain()
+            with many, self.scope():
+                yield
+
     def first_lanes(self, count: Value, width: int) -> Value:
         limited = self.builder.trunc(self.least(count, word(width)), INT)
         return self.builder.icmp_signed("<", series(INT, range(width)), self.splat(limited, width))
@@ -72,6 +93,13 @@ class LaneEmitter(Emitter):
     def pick(self, vector: Value, lanes: range | list[int]) -> Value:
         """Lanes past the end are zero."""
         return self.builder.shuffle_vector(vector, ir.Constant(vector.type, None), series(INT, lanes))
+
+    def joined(self, parts: list[Value]) -> Value:
+        """End to end, and then whatever makes their number a power of two."""
+        while len(parts) > 1:
+            pairs, both = zip(parts[::2], [*parts[1::2], parts[-1]]), series(INT, range(2 * parts[0].type.count))
+            parts = [self.builder.shuffle_vector(*pair, both) for pair in pairs]
+        return parts[0]
 
     def vector(self, value: Value, width: int | None = None) -> Value:
         width = width or self.width
@@ -141,20 +169,24 @@ class LaneEmitter(Emitter):
             result, pointers = ir.VectorType(memory_type(dtype), self.width), self.pointers(address, index, dtype)
             args = [pointers, align, self.all_lanes(), ir.Constant(result, None)]
             return builder.intrinsic("masked.gather", [result, pointers.type], result, args)
-        span = abs(index.stride) * self.width
-        lowest = 0 if index.stride > 0 else 1 - span
-        places = [lane * index.stride - lowest for lane in range(self.width)]
-        pointer = builder.element_pointer(address, builder.add(index.first, word(lowest)), dtype)
-        block = ir.VectorType(memory_type(dtype), span)
-        if self.mask is None and span == self.width:
-            loaded = builder.load(pointer, typ=block, align=dtype.real.size)
+        width, reach = self.width, abs(index.stride) * (self.width - 1)
+        lowest = 0 if index.stride > 0 else -reach
+        places = [lane * index.stride - lowest for lane in range(width)]
+
+        def pointer(offset: int) -> Value:
+            return builder.element_pointer(address, builder.add(index.first, word(lowest + offset)), dtype)
+
+        if self.mask is None:  # whole vectors, of which the last is moved back to end with the last lane's element
+            last, block = reach + 1 - width, ir.VectorType(memory_type(dtype), width)
+            offsets = [*range(0, last, width), last]
+            loaded = self.joined([builder.load(pointer(k), typ=block, align=dtype.real.size) for k in offsets])
+            places = [k if k < last else k - last + width * (len(offsets) - 1) for k in places]
         else:
-            mask = self.all_lanes()
+            block, mask = ir.VectorType(memory_type(dtype), abs(index.stride) * width), self.mask
             if index.stride != 1:
-                mask = self.pick(mask, [places.index(k) if k in places else self.width for k in range(span)])
-            loaded = builder.intrinsic(
-                "masked.load", [block, POINTER], block, [pointer, align, mask, ir.Constant(block, None)]
-            )
+                mask = self.pick(mask, [places.index(k) if k in places else width for k in range(block.count)])
+            args = [pointer(0), align, mask, ir.Constant(block, None)]
+            loaded = builder.intrinsic("masked.load", [block, POINTER], block, args)
         return loaded if index.stride == 1 else self.pick(loaded, places)
 
     def guarded_store(self, store: p.Store) -> None:

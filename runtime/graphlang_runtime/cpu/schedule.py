@@ -5,14 +5,15 @@ from typing import NamedTuple
 
 from graphlang_runtime.cpu.native import CACHE_LINE
 from graphlang_runtime.dtypes import BOOL, C128
-from graphlang_runtime.expr import Expr, const, loads_from, product, substitute, walk
-from graphlang_runtime.loops import NEAR_STRIDE, is_near, is_slow, strides
+from graphlang_runtime.expr import Expr, const, loads_from, product, substitute, transform, walk
+from graphlang_runtime.loops import NEAR_STRIDE, dependents, is_near, is_slow, strides
 from graphlang_runtime.program import Kernel
 
 GATHER_COST = 6  # per lane, in scalar operations, of which a core does several in a cycle
 DIVISION_COST = 4
 REDUCTION_REGISTERS = 4  # independent accumulators hide the latency of adding
 UNROLLED_BODY = 60  # operations; a longer body hides latency by itself
+UNROLLED_REDUCTION = 256  # operations
 SHORT_LOOP = 4  # up to here, a loop of fixed length is unrolled
 STREAM_FROM = 24 << 20  # bytes; an output this large would only push everything else out of the cache
 STREAM_ROW = 1024  # bytes; a shorter row is streamed only if it fills whole cache lines
@@ -50,6 +51,24 @@ def choose_lanes(roots: Sequence[Expr], counter: Expr, extent: Expr, vector_bits
     looks_ahead = any(e.op == "prefetch" and e.reads_memory for e in varying)
     unroll = (reducing or bool(inner) or looks_ahead) and operations <= UNROLLED_BODY and not scattered
     return Lanes(width * (REDUCTION_REGISTERS if unroll else 1), width)
+
+
+def unrolled(value: Expr) -> Expr:
+    """With each short, fixed reduction written out, unless that would repeat a loop or a great deal."""
+
+    def write_out(old: Expr, e: Expr) -> Expr:
+        if e.op != "reduce" or not 0 < (count := e.args[0].value or 0) <= SHORT_LOOP:
+            return e
+        (item, total, combine), (counter, *operands) = e.args[1:], e.attr
+        body = dependents([item], counter)
+        if count * len(body) > UNROLLED_REDUCTION or any(part.op == "reduce" for part in body):
+            return e
+        for position in range(count):
+            (own,) = substitute([item], {counter: const(position)})
+            (total,) = substitute([combine], dict(zip(operands, (total, own))))
+        return total
+
+    return transform([value], write_out)[0]
 
 
 def continued(e: Expr) -> Expr | None:

@@ -10,13 +10,13 @@ from llvmlite import ir
 from graphlang_runtime.cpu.lanes import LaneEmitter
 from graphlang_runtime.cpu.schedule import Lanes
 from graphlang_runtime.dtypes import BOOL, I64, U64
-from graphlang_runtime.expr import Expr, const, reductions, select, walk
+from graphlang_runtime.expr import Expr, const, reductions, select, var, walk, when
 from graphlang_runtime.llvm.emitter import word
-from graphlang_runtime.llvm.operations import BIT, WORD, Value
+from graphlang_runtime.llvm.operations import BIT, Value
 from graphlang_runtime.loops import strides
 
 MAX_BORDERS = 8
-UNCUT_VECTORS = 4  # a loop this short is sooner masked than cut
+UNCUT_VECTORS = 4  # a loop this short is sooner masked than cut, unless it is cut at the same places in every row
 
 
 class Border(NamedTuple):
@@ -24,6 +24,13 @@ class Border(NamedTuple):
 
     kept: Expr
     unwrapped: Expr
+
+
+class Head(NamedTuple):
+    """If it is `wanted`, a piece ends after so many points, unless that is none."""
+
+    wanted: Expr
+    points: Expr
 
 
 def borders(roots: list[Expr], counter: Expr) -> dict[Expr, Border]:
@@ -45,14 +52,14 @@ def borders(roots: list[Expr], counter: Expr) -> dict[Expr, Border]:
 
 class SegmentEmitter(LaneEmitter):
     def rungs(
-        self, roots: list[Expr], counter: Expr, start: Value, stop: Value, lanes: Lanes, limit: Expr | None = None
+        self, roots: list[Expr], counter: Expr, start: Value, stop: Value, lanes: Lanes, head: Head | None = None
     ) -> Iterator[bool]:
         """Stops inside each of the loops that together cover the range, and says whether it is a masked one."""
         cell, flips = self.cell(start), borders(roots, counter)
         if flips:
             with self.uncut(flips, counter, cell, stop, lanes.narrow):
                 yield True
-        with self.segments(flips, counter, cell, stop, limit) as end:
+        with self.segments(flips, counter, cell, stop, head) as end:
             for width, masked in zip(lanes, (False, True)):
                 with self.rung(counter, cell, end, width, masked):
                     yield masked
@@ -60,7 +67,9 @@ class SegmentEmitter(LaneEmitter):
     @contextmanager
     def uncut(self, flips: dict[Expr, Border], counter: Expr, cell: Value, stop: Value, width: int) -> Iterator[None]:
         """The whole loop if it is short. Each comparison is then worked out at once, as a bit for each point."""
-        builder, most = self.builder, min(UNCUT_VECTORS * width, U64.bits)
+        assert self.current
+        moves = any(cond.free.intersection(self.current.counters) - {counter} for cond in flips)
+        builder, most = self.builder, min(UNCUT_VECTORS * width if moves else width, U64.bits)
         start = builder.load(cell)
         with builder.if_then(builder.icmp_signed("<=", builder.sub(stop, start), word(most))):
             with self.scope({counter: start}):
@@ -77,21 +86,22 @@ class SegmentEmitter(LaneEmitter):
 
     @contextmanager
     def segments(
-        self, flips: dict[Expr, Border], counter: Expr, cell: Value, stop: Value, limit: Expr | None
+        self, flips: dict[Expr, Border], counter: Expr, cell: Value, stop: Value, head: Head | None
     ) -> Iterator[Value]:
-        """Cuts a loop so that each comparison is one scalar in each piece, and after at most `limit` points. Gives the
-        end of the piece."""
+        """Cuts a loop so that each comparison is one scalar in each piece, and after a `head`. Gives its end."""
         builder = self.builder
-        steps = [*([] if limit is None else [(limit - 1).to(U64)]), *(e for border in flips.values() for e in border)]
+        steps = [e for border in flips.values() for e in border]
+        steps += [select(head.wanted, head.points - 1, -1).to(U64)] if head else []
         if not steps:
             yield stop
             return
+        last = var("stop")
+        cut = counter + 1 + reduce(Expr.min, steps, (last - counter - 1).to(U64)).to(I64)
+        cut = when(head.wanted, cut, last) if head and not flips else cut
         with self.repeat(lambda: builder.icmp_signed("<", builder.load(cell), stop)):
             first = builder.load(cell)
-            with self.scope({counter: first}):
-                known, further = {cond: self.value(cond) for cond in flips}, self.value(reduce(Expr.min, steps))
-            left = builder.sub(builder.sub(stop, first), word(1))
-            end = builder.add(builder.add(first, word(1)), builder.intrinsic("umin", [WORD], WORD, [further, left]))
+            with self.scope({counter: first, last: stop}):
+                known, end = {cond: self.value(cond) for cond in flips}, self.value(cut)
             with self.scope(known):
                 yield end
             builder.store(end, cell)

@@ -1,10 +1,13 @@
 """A kernel's loops in SIMD lanes: a plain nest, one that interleaves, or a tile held in registers."""
 
+import functools
+
 from graphlang_runtime import program as p
 from graphlang_runtime.cpu.folds import FoldEmitter
 from graphlang_runtime.cpu.lanes import Ramp, series
 from graphlang_runtime.cpu.schedule import SHORT_LOOP, choose_lanes
-from graphlang_runtime.expr import Expr, const, reductions, select, substitute
+from graphlang_runtime.cpu.segments import Head
+from graphlang_runtime.expr import Expr, const, reductions, substitute
 from graphlang_runtime.llvm.emitter import word
 from graphlang_runtime.llvm.operations import INT, Value, constant
 from graphlang_runtime.loops import accesses, strides
@@ -14,9 +17,9 @@ class SimdEmitter(FoldEmitter):
     def kernel(self, kernel: p.Kernel) -> None:
         if kernel.in_registers:
             return self.tile(kernel)
-        self.in_kernel = True
+        self.current = kernel
         super().kernel(kernel)
-        self.in_kernel = False
+        self.current = None
 
     def tile(self, kernel: p.Kernel) -> None:
         """Each row is one long vector. The rows share the loop of a sum of products, or are a transposed load."""
@@ -78,15 +81,9 @@ class SimdEmitter(FoldEmitter):
                 streams = self.value(kernel.streams & aligned)
         for masked in (False, True):
             with self.rung(outer, cell, bounds[level][1], width, masked):
-                parts = [self.vector(self.value(variant)) for variant in variants]
-                while len(parts) > 1:
-                    pairs = zip(parts[::2], [*parts[1::2], parts[-1]])
-                    parts = [
-                        self.builder.shuffle_vector(*pair, series(INT, range(2 * parts[0].type.count)))
-                        for pair in pairs
-                    ]
+                parts = self.joined([self.vector(self.value(variant)) for variant in variants])
                 mask = self.mask and self.pick(self.mask, [k // count for k in range(count * width)])
-                known = {store.value: self.pick(parts[0], order), store.index: Ramp(self.value(first).first, 1)}
+                known = {store.value: self.pick(parts, order), store.index: Ramp(self.value(first).first, 1)}
                 with self.lanes(outer, count * width, mask), self.scope(known):
                     self.store(store, None if masked else streams)
 
@@ -104,9 +101,11 @@ class SimdEmitter(FoldEmitter):
         streams = head = None
         if kernel.streams is not None and size * lanes.narrow >= register:  # such stores must be aligned
             streams = self.value(kernel.streams)
-            head = select(kernel.streams, (-(store.address + store.index * size) & register - 1) / size, 0)
-        for masked in self.rungs(accesses(store), counter, start, stop, lanes, head):
-            if masked or streams is None:
-                self.guarded_store(store)
-            else:
-                self.store(store, streams)
+            head = Head(kernel.streams, (-(store.address + store.index * size) & register - 1) / size)
+        plain = functools.partial(super().innermost, kernel, start, stop)
+        with self.unless_few(accesses(store), counter, extent, start, stop, plain):
+            for masked in self.rungs(accesses(store), counter, start, stop, lanes, head):
+                if masked or streams is None:
+                    self.guarded_store(store)
+                else:
+                    self.store(store, streams)
