@@ -151,7 +151,7 @@ class LaneEmitter(Emitter):
         if is_scalar(first) and reach > 0:
             with self.builder.if_then(wanted):
                 for offset in sorted({*range(0, reach, CACHE_LINE), reach - 1}):  # it may straddle one more line
-                    self.builder.prefetch(self.builder.add(first, word(offset)))
+                    self.builder.prefetch(self.builder.inttoptr(self.builder.add(first, word(offset)), POINTER), 2)
         return value
 
     def all_lanes(self) -> Value:
@@ -186,6 +186,7 @@ class LaneEmitter(Emitter):
             if index.stride != 1:
                 mask = self.pick(mask, [places.index(k) if k in places else width for k in range(block.count)])
             args = [pointer(0), align, mask, ir.Constant(block, None)]
+            builder.prefetch(args[0], 1)  # a processor may not learn from masked loads what to fetch next
             loaded = builder.intrinsic("masked.load", [block, POINTER], block, args)
         return loaded if index.stride == 1 else self.pick(loaded, places)
 

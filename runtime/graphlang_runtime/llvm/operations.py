@@ -84,10 +84,9 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
     def element_pointer(self, address: Value, index: Value, dtype: DType) -> Value:
         return self.gep(self.inttoptr(address, self.memory), [index], source_etype=memory_type(dtype))
 
-    def prefetch(self, address: Value) -> None:
-        to_read, second_level, as_data = (ir.Constant(INT, option) for option in (0, 2, 1))
-        hint = [self.inttoptr(address, POINTER), to_read, second_level, as_data]
-        self.intrinsic("prefetch", [POINTER], ir.VoidType(), hint)
+    def prefetch(self, pointer: Value, cache_level: int) -> None:
+        to_read, locality, as_data = (ir.Constant(INT, option) for option in (0, 4 - cache_level, 1))
+        self.intrinsic("prefetch", [POINTER], ir.VoidType(), [pointer, to_read, locality, as_data])
 
     def operation(self, e: Expr, args: list[Value]) -> Value:
         source, first = e.args[0].dtype, args[0]
