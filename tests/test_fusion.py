@@ -12,6 +12,7 @@ from graphlang.target import Target
 from graphlang_runtime import program as p
 from graphlang_runtime.cpu.schedule import choose_lanes
 from graphlang_runtime.dtypes import DTYPES
+from graphlang_runtime.loops import far_loads
 from graphlang_runtime.numerics.elementary import expand
 from processes import script
 
@@ -92,6 +93,28 @@ def test_a_loop_is_split_rightly_where_a_comparison_wraps():
     for n, a, b in itertools.product([8, 64, 99], edges, edges):
         x = np.arange(1, n + 1, dtype="f4")
         engines.check(x, a, b, want=(np.where(np.arange(n) + a <= b, x, 0), np.where(a - np.arange(n) < b, x, 0)))
+
+
+@pytest.mark.parametrize("body", ["concat([x, -x, x[1:]])", "pad(x, [(2, k), (0, 0)])"])
+def test_short_rows_are_joined_across_a_border(body):
+    source = main("x: f32[N, D], k: u8", f"return {body}")
+    engines = Engines(source)
+    for n, d, k in [(0, 3, 2), (4, 0, 2), (5, 3, 4), (40, 7, 200), (9000, 5, 3)]:
+        x = np.arange(n * d, dtype="f4").reshape(n, d)
+        engines.check(x, k, want=gl.evaluate(engines.graph, x, k))
+    assert len(api.lower(engines.graph).work[-1].statement.counters) == 1
+
+
+@pytest.mark.parametrize(
+    "body",
+    ["take_along_axis(x, ids[:, None], 0)", "x[arange(N - 2)[:, None] + arange(3)]", "x[ids[:, None], arange(D)]"],
+)
+def test_indices_that_are_arithmetic_on_positions_are_not_looked_up(body):
+    source = main(INPUTS, f"return {body}")
+    (kernel,) = (work.statement for work in api.lower(gl.parse(source)).work if isinstance(work.statement, p.Kernel))
+    assert not far_loads(kernel.store.value, kernel.counters[-1])
+    engines, inputs = Engines(source), (np.arange(35, dtype="f4").reshape(7, 5), [0, 0], [-7, 3])
+    engines.check(*inputs, want=gl.evaluate(engines.graph, *inputs))
 
 
 def test_rows_masked_by_their_lengths():

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from graphlang.dims import ZERO, Cond, Dim, product
 from graphlang.errors import Failure, verbatim
+from graphlang.fuse.merging import merge
 from graphlang.fuse.sites import Index, Nest, Site, SplitFirst, StoreFirst
 from graphlang.fuse.tensors import Scope, Tensor
 from graphlang.ir.node import OUT_OF_MEMORY, Node
@@ -131,7 +132,7 @@ class Buffers:
             value = site.read(tensor, index)
             position = site.expr(place(site, index) if place else flatten(index, tensor.dims))
             along = None if sums_along is None or index[sums_along] == 0 else site.expr(index[sums_along])
-            loops, (position, value) = root.nest.merge(loops, [position, value], along)
+            loops, (position, value) = merge(root, loops, [position, value], along)
             lines = sorted({t.node.span.line for t in (*root.nest.copies, tensor) if t.node.span})
             counters, extents = (root.nest.symbols[s] for s, _ in loops), (root.expr(extent) for _, extent in loops)
             store = p.Store(NOWHERE, position, value)

@@ -11,13 +11,14 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from graphlang.dims import I64_MAX, I64_MIN, MAX_DIM, TRUE, ZERO, Atom, Cond, Dim, Facts, Symbol, dim
+from graphlang.fuse.merging import merge
 from graphlang.fuse.sizes import SMALL, Overflow, Sizes
 from graphlang.fuse.tensors import Scope, Tensor
 from graphlang.ops.linear import matmul
 from graphlang.ops.movement import flatten, reshape
 from graphlang.ops.reductions import REDUCTION_COST
 from graphlang_runtime.dtypes import I64
-from graphlang_runtime.expr import Expr, const, load, reduction, substitute, var, walk, when
+from graphlang_runtime.expr import Expr, load, reduction, var, walk, when
 from graphlang_runtime.loops import far_loads, is_near, strides
 
 WORTH_STORING = 8  # from this cost on, an element is not computed again for each use
@@ -81,46 +82,6 @@ class Nest:
     def variables_of(self, dims: Sequence[Dim]) -> set[Expr]:
         exprs = [self.symbols.get(s) or self.scope.variables[s] for size in dims for s in size.symbols]
         return set().union(*(e.free for e in exprs))
-
-    def merge(
-        self, loops: list[tuple[Symbol, Dim]], roots: list[Expr], apart: Expr | None = None
-    ) -> tuple[list[tuple[Symbol, Dim]], list[Expr]]:
-        """Joins loops i and j wherever they appear only as `i * J + j`, so that the inner loop is long."""
-        sizes, bare = self.sizes_in(roots)
-        merged: list[tuple[Symbol, Dim]] = []
-        dropped = {}
-        for outer, extent in reversed(loops):
-            inner, length = merged[-1] if merged else (outer, ZERO)
-            if (
-                merged
-                and not {self.symbols[outer], self.symbols[inner]} & {*bare, apart}
-                and all(_joint(s, outer, inner, length) for s in sizes)
-            ):
-                merged[-1] = inner, length * extent
-                dropped[self.symbols[outer]] = const(0)
-            else:
-                merged.append((outer, extent))
-        return merged[::-1], substitute(roots, dropped)
-
-    def sizes_in(self, roots: list[Expr]) -> tuple[list[Dim], set[Expr]]:
-        """The size expressions that `roots` use, and the variables that they use in any other way."""
-
-        def children(e: Expr) -> Sequence[Expr]:
-            size = self.polynomials.get(e)
-            if size is None or e in self.data:
-                return e.args
-            return [value for s in size.symbols if (value := self.symbols.get(s)) in self.data]
-
-        found = list(walk(roots, children))
-        return [self.polynomials[e] for e in found if e in self.polynomials], {e for e in found if e.op == "var"}
-
-
-def _joint(size: Dim, outer: Symbol, inner: Symbol, length: Dim) -> bool:
-    both = {outer, inner}
-    if not size.symbols & both:
-        return True
-    step, _ = size.split(inner.dim)
-    return not (step.symbols | (size - step * (outer.dim * length + inner.dim)).symbols) & both
 
 
 def _runs_along(value: Expr, counter: Expr) -> bool:
@@ -206,7 +167,7 @@ class Site:
         if any(extent.interval[1] <= 0 for extent in extents):
             return identity
         site, index, loops = self.loops(extents, "reduce")
-        loops, (value,) = self.nest.merge(loops, [item(site, index)])
+        loops, (value,) = merge(self.nest.root, loops, [item(site, index)])
         if value is identity:
             return identity
         if len(loops) > 1 and far_loads(value, self.nest.symbols[loops[-1][0]]):  # the order of memory goes innermost

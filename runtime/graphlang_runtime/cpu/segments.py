@@ -16,7 +16,7 @@ from graphlang_runtime.llvm.operations import BIT, Value
 from graphlang_runtime.loops import strides
 
 MAX_BORDERS = 8
-UNCUT_VECTORS = 4  # a loop this short is sooner masked than cut, unless it is cut at the same places in every row
+UNCUT_VECTORS = 4  # a loop this short is sooner masked than cut
 
 
 class Border(NamedTuple):
@@ -67,9 +67,7 @@ class SegmentEmitter(LaneEmitter):
     @contextmanager
     def uncut(self, flips: dict[Expr, Border], counter: Expr, cell: Value, stop: Value, width: int) -> Iterator[None]:
         """The whole loop if it is short. Each comparison is then worked out at once, as a bit for each point."""
-        assert self.current
-        moves = any(cond.free.intersection(self.current.counters) - {counter} for cond in flips)
-        builder, most = self.builder, min(UNCUT_VECTORS * width if moves else width, U64.bits)
+        builder, most = self.builder, min(UNCUT_VECTORS * width, U64.bits)
         start = builder.load(cell)
         with builder.if_then(builder.icmp_signed("<=", builder.sub(stop, start), word(most))):
             with self.scope({counter: start}):
