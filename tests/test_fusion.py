@@ -40,6 +40,7 @@ def count(source, kind, donate=()):
         "return concat([-x[:, 1::2], x[:, ::2]], 1) * x",
         "y = zeros([K, D], f32); for i in range(K) { y[i] = x[ids[i]] * w[i] }; return y + 1",
         "y = zeros([N, D], f32); for i in range(N) { y[i] = softmax(x[i]) }; return y",
+        "y = zeros([K, D], f32); for i in range(K) { y[i] = sum(x[ids[i:]], 0) }; return y",
     ],
 )
 def test_one_kernel_and_one_buffer(body):
@@ -115,6 +116,22 @@ def test_indices_that_are_arithmetic_on_positions_are_not_looked_up(body):
     assert not far_loads(kernel.store.value, kernel.counters[-1])
     engines, inputs = Engines(source), (np.arange(35, dtype="f4").reshape(7, 5), [0, 0], [-7, 3])
     engines.check(*inputs, want=gl.evaluate(engines.graph, *inputs))
+
+
+def test_a_map_that_looks_up_ragged_rows():
+    body = """y = zeros([S, D], f32); z = zeros([S, 3], f32)
+    for i in range(S) {
+      y[i] = sum(x[ids[ends[i]:ends[i + 1]]], 0)
+      row = zeros([3], f32)
+      for k in range(3) { row[k] = x[ends[i] % N, 0] * k + x[[2, 0, 1], 0][k] }
+      z[i] = row
+    }
+    return y, z"""
+    engines = Engines(main("x: f32[N, D], ids: i64[K], ends: i64[S + 1]", body))
+    x, ids = np.arange(60, dtype="f4").reshape(3, 20), np.array([2, -1, 0, 1, 1, 3])
+    for ends in ([0], [0, 0, 2, 5], [4, 1, -1]):
+        engines.check(x, ids, ends, want=gl.evaluate(engines.graph, x, ids, ends))
+    engines.check_error(x, ids, [0, 2, 9], match="3 is out of range")
 
 
 def test_rows_masked_by_their_lengths():

@@ -56,6 +56,10 @@ class Facts:
         factor, rest = bound.split(last.dim)
         if factor.constant and (looser := rest + factor * last.interval[factor.constant > 0]).interval[0] < 0:
             self._learn(looser)  # `k <= N` also keeps k far from overflow, where N is not in the question
+        if bound.offset < 0 and len(bound.terms) == 2 and factor.constant is None:
+            for atom in bound.atoms:  # a product that is positive has no factor of 0
+                if atom.interval[0] == 0:
+                    self._learn(atom.dim - 1)
         if factor.constant and last.kind == ("min" if factor.constant > 0 else "max") and not last.is_long:
             for arg in last.dims:
                 self._learn(factor * arg + rest)

@@ -4,12 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-from graphlang.dims import Cond, Dim, equal, every
+from graphlang.dims import Cond, Dim, every
 from graphlang.errors import Failure
 from graphlang.fuse import maps
 from graphlang.fuse.checks import Checks
 from graphlang.fuse.sites import WORTH_STORING, Index, Site, StoreFirst
-from graphlang.fuse.sizes import NEVER
 from graphlang.fuse.tensors import Scope, Tensor, is_single
 from graphlang.ir.node import FOR, OVERFLOW, Node, Region
 from graphlang.ir.prune import carrying, prune
@@ -19,7 +18,7 @@ from graphlang.ops.values import constant
 from graphlang.ops.weights import load as load_weights
 from graphlang_runtime import program as p
 from graphlang_runtime.dtypes import I64
-from graphlang_runtime.expr import Expr, const, var, when
+from graphlang_runtime.expr import Expr, const, var
 
 
 class Control(Checks, ABC):
@@ -53,25 +52,17 @@ class Control(Checks, ABC):
 
     def map(self, loop: Node) -> bool:
         scope, (body,) = self.scope, loop.regions
-        slabs = maps.find_slabs(loop, scope.facts)
-        if slabs is None:
+        if (found := maps.find_map(loop, scope.facts)) is None:
             return False
-        inner = [node for node in body.nodes if node.op in (constant, load_weights)]
+        inner = [node for node in body.walk() if node.op in (constant, load_weights)]
         for node in inner:
             self.constant(node)
-        outer = {node: self.tensors[node] for node in (*body.captures, *inner)}
-        stacks = [maps.stacked(loop, result, slab, scope, outer) for result, slab in zip(loop.results, slabs)]
+        outer, slabs = {node: self.tensors[node] for node in (*body.captures, *inner)}, found.slabs
+        stacks = [maps.stacked(found, k, found.stacked_dims(k, scope.facts), scope, outer) for k in range(len(slabs))]
         whole = Tensor(loop, (), scope)
 
         def any_fails(site: Site) -> Expr:
-            def fails(inner: Site, index: Index) -> Expr:
-                return maps.Trip(loop, outer, whole, inner, index[0]).fails()
-
-            count = loop.operands["count"]
-            found = site.reduce((count,), fails, NEVER, Expr.__or__)
-            if count == 1 or found.op != "reduce" or found.attr[0] in found.args[1].free:
-                return found
-            return when(site.expr(count > 0), found.args[1], NEVER)  # every trip gives the same answer
+            return maps.some_trip_fails(site, found, loop.operands["count"], outer, whole, {})
 
         try:
             for stack in stacks:
@@ -84,8 +75,7 @@ class Control(Checks, ABC):
             self.rerun_checks(loop, self.let_fused("failed", failed, loop))
         starts = [self.tensors[node] for node in loop.operands["initial"]]
         for k, (result, slab, stack, start) in enumerate(zip(loop.results, slabs, stacks, starts)):
-            covers = every(equal(a, b) for a, b in zip(stack.dims, start.dims)) & equal(slab.starts[slab.axis], 0)
-            if slab.step == 1 and scope.facts.proves(covers):
+            if found.covers(k, scope.facts):
                 stack.dims = result.dims
                 self.tensors[result] = stack
             else:

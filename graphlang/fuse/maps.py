@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from functools import reduce
 from typing import Any, NamedTuple
 
-from graphlang.dims import ZERO, Cond, Dim, Facts, Substitution, Symbol, every
+from graphlang.dims import ZERO, Cond, Dim, Facts, Substitution, Symbol, equal, every
 from graphlang.fuse.sites import Index, Site
 from graphlang.fuse.sizes import NEVER
 from graphlang.fuse.tensors import Scope, Tensor
@@ -23,6 +23,8 @@ from graphlang_runtime.expr import Expr, const, when
 
 MAX_BODY = 100  # nodes; a longer body runs as a loop of kernels
 
+Symbols = Mapping[Symbol, Dim]
+
 
 class Slab(NamedTuple):
     """Trip i writes `update` at `starts`, moved along `axis` by `i * step`."""
@@ -31,6 +33,23 @@ class Slab(NamedTuple):
     starts: Index
     axis: int
     step: int
+
+
+class Map(NamedTuple):
+    """There is a slab for each carried value. The `inner` loops of its body are maps that cover their results."""
+
+    loop: Node
+    slabs: list[Slab]
+    inner: dict[Node, "Map"]
+
+    def stacked_dims(self, k: int, facts: Facts) -> Index:
+        """Of all the trips' updates of a value, side by side."""
+        return put(self.slabs[k].update.dims, self.slabs[k].axis, facts.max(self.loop.operands["count"], 0))
+
+    def covers(self, k: int, facts: Facts) -> bool:
+        """Whether nothing of the value's start is left."""
+        slab, sizes = self.slabs[k], zip(self.stacked_dims(k, facts), self.loop.results[k].dims)
+        return slab.step == 1 and facts.proves(every(equal(*pair) for pair in sizes) & equal(slab.starts[slab.axis], 0))
 
 
 def lazy(node: Node, scope: Scope, tensors: Mapping[Node, Tensor], size: Callable[[Any], Any] = lambda x: x) -> Tensor:
@@ -50,21 +69,23 @@ def is_elemental(node: Node) -> bool:
     return isinstance(node.op, Definition) and node.op.element_at is not None and not node.op.is_step
 
 
-def find_slabs(loop: Node, facts: Facts) -> list[Slab] | None:
-    """A Slab for each carried value if the loop is a map."""
-    if loop.op is not FOR or len(loop.regions[0].nodes) > MAX_BODY:
+def find_map(loop: Node, facts: Facts) -> Map | None:
+    if loop.op is not FOR or len(list(loop.regions[0].walk())) > MAX_BODY:
         return None
     (body,) = loop.regions
     counter = body.parameters[0].binds[0][0]
-    uses = Counter([*(arg for node in body.nodes for arg in node.args), *body.yields])
+    captured = (used for node in body.nodes for region in node.regions for used in region.captures)
+    uses = Counter([*(arg for node in body.nodes for arg in node.args), *captured, *body.yields])
     local = {counter, *(symbol for node in body.nodes for symbol, _ in node.binds)}
+    facts, inner = facts.assume(body.assumes & every(node.lesson for node in body.nodes)), {}
     for node in body.nodes:
-        has_element = is_elemental(node) or node.op in (constant, load)
-        if not (has_element or node.op.is_check or (node.op is dynamic_update_slice and node in body.yields)):
+        fuses = is_elemental(node) or node.op in (constant, load) or node.op.is_check
+        if (nested := find_map(node, facts)) and all(nested.covers(k, facts) for k in range(len(nested.slabs))):
+            inner[node] = nested
+        elif not fuses and not (node.op is dynamic_update_slice and node in body.yields):
             return None
-    facts = facts.assume(body.assumes & every(node.lesson for node in body.nodes))
     slabs = []
-    for carried, result in zip(body.parameters[1:], body.yields):
+    for carried, result in zip(loop.carried, body.yields):
         if result.op is not dynamic_update_slice or result.operands["x"] is not carried or carried.binds:
             return None
         update, starts = result.operands["update"], result.operands["starts"]
@@ -82,17 +103,19 @@ def find_slabs(loop: Node, facts: Facts) -> list[Slab] | None:
         if not step.constant or first.symbols & local or update.dims[axis] != 1 or not unclamped:
             return None
         slabs.append(Slab(update, put(starts, axis, first), axis, step.constant))
-    return slabs
+    return Map(loop, slabs, inner)
 
 
 class Trip:
-    """The body of a map at one position, as lazy tensors."""
+    """The body of a map at one position, as lazy tensors. `symbols` are those of the trips that it is inside."""
 
-    def __init__(self, loop: Node, outer: Mapping[Node, Tensor], owner: Tensor, site: Site, position: Dim) -> None:
-        (self.body,) = loop.regions
+    def __init__(
+        self, map_: Map, outer: Mapping[Node, Tensor], owner: Tensor, site: Site, position: Dim, symbols: Symbols
+    ) -> None:
+        (self.body,), self.inner = map_.loop.regions, map_.inner
         self.owner, self.position = owner, position
         self.tensors: ChainMap[Node, Tensor] = ChainMap({}, dict(outer))
-        self.symbols: dict[Symbol, Dim] = {self.body.parameters[0].binds[0][0]: position}
+        self.symbols = {**symbols, self.body.parameters[0].binds[0][0]: position}
         self.site = site
         self.size = Substitution(self.symbols, site.facts)
         self.assume(self.body.assumes)
@@ -104,7 +127,11 @@ class Trip:
 
     def add(self, node: Node, opaque: bool = False) -> None:
         """Unless it is `opaque`, a size that the body reads is taken for the arithmetic that it came from."""
-        if not node.op.is_check and node.op is not dynamic_update_slice and node not in self.tensors:
+        if nested := self.inner.get(node):
+            for k, result in enumerate(node.results):
+                dims = tuple(map(self.size, result.dims))
+                self.tensors[result] = stacked(nested, k, dims, self.owner.scope, self.tensors, self)
+        elif not node.op.is_check and node.op is not dynamic_update_slice and node not in self.tensors:
             tensor = self.tensors[node] = lazy(node, self.owner.scope, self.tensors, self.size)
             tensor.owner = self.owner
             for symbol, _ in node.binds:
@@ -129,6 +156,9 @@ class Trip:
             if node.op.is_check:
                 operands = map_leaves(node.operands, self.operand)
                 flags.append(check_fails(self.site, node, operands))
+            if nested := self.inner.get(node):
+                count = self.size(node.operands["count"])
+                flags.append(some_trip_fails(self.site, nested, count, self.tensors, self.owner, self.symbols))
             self.add(node, opaque=True)  # that arithmetic is not the body's, and must not be checked for overflow
 
         def either(later: Expr, first: Expr) -> Expr:
@@ -157,17 +187,31 @@ def check_fails(site: Site, node: Node, operands: dict[str, Any]) -> Expr:
     return site.expr(site.facts.decide(~cond)) if isinstance(cond, Cond) else ~site.read(cond, ())
 
 
-def stacked(loop: Node, result: Node, slab: Slab, scope: Scope, outer: Mapping[Node, Tensor]) -> Tensor:
-    """The updates of all trips, side by side along the slab's axis."""
-    (body,) = loop.regions
-    count = scope.facts.max(loop.operands["count"], 0)
-    cost = sum(node.op.cost for node in body.nodes if isinstance(node.op, Definition))
-    tensor = Tensor(
-        result, put(slab.update.dims, slab.axis, count), scope, None, list(outer.values()), cost, len(body.nodes)
-    )
+def some_trip_fails(
+    site: Site, map_: Map, count: Dim, outer: Mapping[Node, Tensor], owner: Tensor, symbols: Symbols
+) -> Expr:
+    def fails(inner: Site, index: Index) -> Expr:
+        return Trip(map_, outer, owner, inner, index[0], symbols).fails()
+
+    found = site.reduce((count,), fails, NEVER, Expr.__or__)
+    if count == 1 or found.op != "reduce" or found.attr[0] in found.args[1].free:
+        return found
+    return when(site.expr(count > 0), found.args[1], NEVER)  # every trip gives the same answer
+
+
+def stacked(
+    map_: Map, k: int, dims: Index, scope: Scope, outer: Mapping[Node, Tensor], within: Trip | None = None
+) -> Tensor:
+    """All the trips' updates of a carried value, side by side along its slab's axis."""
+    (body,), slab = map_.loop.regions, map_.slabs[k]
+    nodes, inputs = list(body.walk()), [outer[node] for node in body.captures]
+    cost = sum(node.op.cost for node in nodes if isinstance(node.op, Definition))
+    owner = within.owner if within else None
+    tensor = Tensor(map_.loop.results[k], dims, scope, None, inputs, cost, len(nodes), owner=owner)
 
     def element(site: Site, index: Index) -> Expr:
-        return Trip(loop, outer, tensor, site, index[slab.axis]).element(slab.update, put(index, slab.axis, ZERO))
+        trip = Trip(map_, outer, owner or tensor, site, index[slab.axis], within.symbols if within else {})
+        return trip.element(slab.update, put(index, slab.axis, ZERO))
 
     tensor.element = element
     return tensor
