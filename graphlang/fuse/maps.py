@@ -164,7 +164,7 @@ class Trip:
         def either(later: Expr, first: Expr) -> Expr:
             return when(first, const(True, BOOL), later) if later.reads_memory else first | later
 
-        return reduce(either, reversed(flags), NEVER)
+        return reduce(either, reversed(dict.fromkeys(flags)), NEVER)
 
     def operand(self, leaf: Any) -> Any:
         return (
