@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from graphlang_runtime.cpu.tasks import Tasks
-from graphlang_runtime.expr import Expr, const, load, loads_from, reductions, stack, substitute, transform, walk, when
+from graphlang_runtime.expr import Expr, const, load, loads_from, reductions, stack, substitute, transform, when
 from graphlang_runtime.loops import always_computed, always_valid
 from graphlang_runtime.numerics.elementary import expand
 from graphlang_runtime.program import Code, Kernel, Store
@@ -69,20 +69,6 @@ class Rows(Tasks):
                 return part, kept
         return None
 
-    def slow_parts(self, value: Expr, result: Expr) -> list[Expr]:
-        """What is worked out from a reduction's result once for each row, if that pays in lanes across the rows."""
-        inner = {self.column, *(e.attr[0] for e in reductions(value))}
-        valid = set(always_valid([value], in_reductions=True))
-
-        def is_ready(e: Expr) -> bool:
-            return not e.free & inner and not reductions(e)
-
-        def is_slow(e: Expr) -> bool:
-            return e.dtype.kind == "f" and (e.op in ("library", "div") or e.attr == "sqrt")
-
-        parts = (e for e in walk([value], lambda e: () if is_ready(e) else e.args) if is_ready(e) and e in valid)
-        return [e for e in parts if result in walk([e]) and any(map(is_slow, walk([e])))]
-
     def write(self, code: Code, first: Expr, last: Expr) -> None:
         kernel, row, streams = self.kernel, self.row, self.kernel.streams
         with self.each(code, first, last) as ranges:
@@ -92,11 +78,6 @@ class Rows(Tasks):
                 store, extents = replace(kernel.store, value=expand([value])[0]), (bottom, kernel.extents[-1])
                 code.add(Kernel((row, self.column), extents, store, starts=(top, const(0)), streams=streams))
 
-            def for_each_row(value: Expr) -> Expr:
-                table = code.let("table", stack(2 * MOST_ROWS))
-                code.add(Kernel((row,), (bottom,), Store(table, row - top, expand([value])[0]), starts=(top,)))
-                return load(value.dtype, table, row - top)
-
             value = kernel.store.value
             while total := next(iter(reductions(value)), None):
                 own = total
@@ -105,6 +86,7 @@ class Rows(Tasks):
                     here, streams = load(pair[1].dtype, kernel.store.address, kernel.store.index), None
                     known = {pair[1]: here, pair[0]: substitute([here], {self.column: total.attr[0]})[0]}
                     value, own = substitute([value, total], known)
-                (value,) = substitute([value], {own: (result := for_each_row(own))})
-                (value,) = substitute([value], {e: for_each_row(e) for e in self.slow_parts(value, result)})
+                totals = code.let("totals", stack(2 * MOST_ROWS))
+                code.add(Kernel((row,), (bottom,), Store(totals, row - top, expand([own])[0]), starts=(top,)))
+                (value,) = substitute([value], {own: load(own.dtype, totals, row - top)})
             fill(value, streams)
