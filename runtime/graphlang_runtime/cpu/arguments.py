@@ -10,7 +10,7 @@ from typing import Any
 from graphlang_runtime import program as p
 from graphlang_runtime.cpu import objects
 from graphlang_runtime.cpu.entry import Entry
-from graphlang_runtime.cpu.native import read
+from graphlang_runtime.cpu.native import on_stack, read
 from graphlang_runtime.dtypes import BOOL, F32, F64, I32, I64
 from graphlang_runtime.expr import Expr, call, const, load, select, stack, symbol
 
@@ -86,12 +86,12 @@ class Arguments(Entry):
                 lender = select(read(given + objects.DATA).eq(array.buffer), given, lender)
             layout = self.layout(array, array.strides)
             arrays.append(self.code.run("graphlang_hand_over", *layout, self.slot(array.buffer), lender))
-        return arrays[0] if len(arrays) == 1 else call("graphlang_pack", self.words(arrays), len(arrays))
+        return arrays[0] if len(arrays) == 1 else call("graphlang_pack", on_stack(self.code, arrays), len(arrays))
 
     def layout(self, array: p.Array, strides: Sequence[Expr] = ()) -> tuple[Expr | int, ...]:
         """The dtype, rank, shape and strides, as NumPy takes them."""
-        steps = self.words([stride * array.dtype.size for stride in strides]) if strides else 0
-        return self.object(array.dtype), len(array.shape), self.words(array.shape), steps
+        steps = on_stack(self.code, [stride * array.dtype.size for stride in strides]) if strides else 0
+        return self.object(array.dtype), len(array.shape), on_stack(self.code, array.shape), steps
 
     def reserve(self, slot: Expr, size: Expr) -> Expr:
         return call("graphlang_reserve", slot, size)

@@ -5,7 +5,6 @@ The builtin's `self` is a tuple whose first item raises a failure. The GIL is re
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
 
 from graphlang_runtime import program as p
 from graphlang_runtime.cpu import objects
@@ -64,12 +63,6 @@ class Entry(ABC):
 
     def slot(self, buffer: Expr) -> Expr:
         return self.slots.setdefault(buffer, self.all_slots + 2 * WORD * len(self.slots))
-
-    def words(self, values: Sequence[Expr]) -> Expr:
-        memory = stack(2 * len(values) if any(value.dtype.size > WORD for value in values) else len(values))
-        for address, value in zip(places(memory, values), values):
-            self.code.store(address, 0, value)
-        return memory
 
     def function(self) -> p.Function:
         code, program = self.code, self.program
@@ -206,11 +199,6 @@ class Entry(ABC):
             code.set(array.buffer, self.reserve(slot, needed))
             with code.when(array.buffer.eq(0)):
                 self.statement(p.Fail(failure, array.shape))
-
-
-def places(memory: Expr, values: Sequence[Expr]) -> list[Expr]:
-    spacing = max([WORD, *(value.dtype.size for value in values)])
-    return [memory + position * spacing for position in range(len(values))]
 
 
 def _most_values(block: p.Block) -> int:

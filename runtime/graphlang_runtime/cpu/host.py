@@ -8,9 +8,8 @@ from graphlang_runtime import program as p
 from graphlang_runtime.cpu import objects, products, routines, schedule
 from graphlang_runtime.cpu.arguments import Arguments
 from graphlang_runtime.cpu.columns import Columns, Crossing
-from graphlang_runtime.cpu.entry import places
 from graphlang_runtime.cpu.memory import SCRATCH_BYTES
-from graphlang_runtime.cpu.native import read
+from graphlang_runtime.cpu.native import on_stack, places, read
 from graphlang_runtime.cpu.ordered import RunningSum, Scatter
 from graphlang_runtime.cpu.prefetch import with_prefetches
 from graphlang_runtime.cpu.rows import Rows, row_reductions, spread_into_branches
@@ -183,7 +182,7 @@ class Lowering(Arguments):
             write(body, box)
             self.functions.append(p.Function(f"kernel_{len(self.functions)}", [frame, box], body.block))
             self.kernels[form] = symbol(self.functions[-1].name)
-        frame, box = self.words(captured), self.words([bound for extent in extents for bound in (const(0), extent)])
+        frame, box = on_stack(code, captured), on_stack(code, [bound for extent in extents for bound in (0, extent)])
         work = code.let("work", work)
         code.set(self.until_poll, self.until_poll - work)
         with code.when(work < PARALLEL_FROM):
@@ -210,6 +209,8 @@ class Lowering(Arguments):
         for view in step.operands:
             first = view.array.buffer + view.offset * view.array.dtype.size
             views.append(code.run("graphlang_view", *self.layout(view.array, view.strides), first))
-        finished = code.run("graphlang_apply", self.object((step.name, step.options)), self.words(views), len(views))
+        finished = code.run(
+            "graphlang_apply", self.object((step.name, step.options)), on_stack(code, views), len(views)
+        )
         with code.when(finished.eq(0)):
             self.leave(-1)

@@ -1,11 +1,11 @@
 """A few conveniences for writing the run-time support, which is itself kernel IR."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from graphlang_runtime.dtypes import I64
-from graphlang_runtime.expr import Expr, atomic, load, symbol, var
+from graphlang_runtime.expr import Expr, atomic, integer, load, stack, symbol, var
 from graphlang_runtime.program import Code, Function
 
 WORD = 8
@@ -34,6 +34,20 @@ class Globals:
 
 def read(address: Expr, index: Expr | int = 0) -> Expr:
     return load(I64, address, index)
+
+
+def places(memory: Expr, values: Sequence[Expr]) -> list[Expr]:
+    spacing = max([WORD, *(value.dtype.size for value in values)])
+    return [memory + position * spacing for position in range(len(values))]
+
+
+def on_stack(code: Code, values: Sequence[Expr | int]) -> Expr:
+    """The address of stack memory that holds the values, each at its place."""
+    items = list(map(integer, values))
+    memory = stack(2 * len(items) if any(item.dtype.size > WORD for item in items) else len(items))
+    for address, item in zip(places(memory, items), items):
+        code.store(address, 0, item)
+    return memory
 
 
 @contextmanager

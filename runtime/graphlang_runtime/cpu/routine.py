@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from graphlang_runtime.cpu.native import read
+from graphlang_runtime.cpu.native import on_stack, read
 from graphlang_runtime.cpu.threads import PARALLEL_FROM
 from graphlang_runtime.dtypes import DType
 from graphlang_runtime.expr import Expr, const, integer, load, reduction, stack, symbol, var
@@ -26,12 +26,6 @@ class Routine(Code):
             yield
         self.functions.append(Function(name, list(parameters), body))
 
-    def words(self, values: Sequence[Expr | int]) -> Expr:
-        memory = self.let("words", stack(len(values)))
-        for position, value in enumerate(values):
-            self.store(memory, position, value)
-        return memory
-
     @contextmanager
     def shared(self, count: Expr, work: Expr, captured: Sequence[Expr]) -> Iterator[tuple[Expr, Expr]]:
         """Runs the block for ranges (first, last) that cover `count` tasks. It sees only the `captured` variables."""
@@ -40,7 +34,7 @@ class Routine(Code):
             for position, variable in enumerate(captured):
                 self.set(variable, read(frame, position))
             yield self.let("first", read(box, 0)), self.let("last", read(box, 1))
-        frame, box = self.words(captured), self.words([0, count])
+        frame, box = on_stack(self, captured), on_stack(self, [0, count])
         with self.when(work < PARALLEL_FROM):
             self.run(name, frame, box)
         with self.otherwise():

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from graphlang_runtime.cpu.native import WORD, read
+from graphlang_runtime.cpu.native import WORD, on_stack, read
 from graphlang_runtime.cpu.routine import Item, Routine
 from graphlang_runtime.cpu.threads import THREADS
 from graphlang_runtime.dtypes import DTYPES, I32, I64, U64, DType
@@ -157,7 +157,7 @@ def _scratch(code: Routine, words: Expr, lacking: Expr) -> Iterator[Expr]:
 
 
 def sort(code: Routine, out: Expr, x: Expr, rows: Expr, n: Expr) -> None:
-    dtype, keys, lacking = code.dtype, key_type(code.dtype), code.words([0])
+    dtype, keys, lacking = code.dtype, key_type(code.dtype), on_stack(code, [0])
     with _bands(code, out, x, rows, n, lacking) as band:
         source, target = (code.let("row", address + band.row * n * dtype.size) for address in (x, out))
         key, own = _keys(code, source), target + band.first * dtype.size
@@ -254,7 +254,7 @@ def argsort(code: Routine, out: Expr, x: Expr, rows: Expr, n: Expr) -> None:
 
 def _radix_argsort(code: Routine, out: Expr, x: Expr, rows: Expr, n: Expr) -> None:
     """A counting sort by each byte, from the lowest."""
-    dtype, lacking = code.dtype, code.words([0])
+    dtype, lacking = code.dtype, on_stack(code, [0])
     with (
         code.shared(rows, rows * n * SORT_WORK, [out, x, n, lacking]) as (first, last),
         _scratch(code, n * (dtype.size - 1), lacking) as between,
@@ -284,7 +284,7 @@ def _radix_argsort(code: Routine, out: Expr, x: Expr, rows: Expr, n: Expr) -> No
 
 
 def top_positions(code: Routine, out: Expr, x: Expr, rows: Expr, n: Expr, k: Expr) -> None:
-    width, lacking, groups = _bit_length(code, n - 1), code.words([0]), code.let("groups", LEAST_GROUPS)
+    width, lacking, groups = _bit_length(code, n - 1), on_stack(code, [0]), code.let("groups", LEAST_GROUPS)
     packing = _whole_keys(key_type(code.dtype), width)
     with code.repeat((groups < 2 * k) | (2 * groups / k * groups < n)):  # about sqrt(n * k) makes the least work
         code.set(groups, 2 * groups)

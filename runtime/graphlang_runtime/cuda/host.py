@@ -11,11 +11,11 @@ from typing import Any
 from graphlang_runtime import program as p
 from graphlang_runtime.cpu import objects
 from graphlang_runtime.cpu.entry import Entry
-from graphlang_runtime.cpu.native import WORD, read
+from graphlang_runtime.cpu.native import WORD, on_stack, read
 from graphlang_runtime.cuda.device import ANSWER, INPUTS, REQUESTS
 from graphlang_runtime.cuda.launches import Splitter
 from graphlang_runtime.cuda.placement import SLOT, SLOTS, Placement, Start
-from graphlang_runtime.expr import Expr, call, const, integer, load, select, var
+from graphlang_runtime.expr import Expr, call, load, select, var
 
 
 class Lowering(Entry):
@@ -43,8 +43,8 @@ class Lowering(Entry):
 
     def request(self, name: str, *numbers: Expr | int) -> Expr:
         """Holding the GIL. Gives 0 if Python raised."""
-        words = self.words([const(REQUESTS.index(name)), *map(integer, numbers)])
-        return self.code.run("graphlang_apply_to_ints", read(self.args, 1), words, 1 + len(numbers))
+        asked = on_stack(self.code, [REQUESTS.index(name), *numbers])
+        return self.code.run("graphlang_apply_to_ints", read(self.args, 1), asked, 1 + len(numbers))
 
     def ask(self, name: str, *numbers: Expr | int) -> None:
         code = self.code
