@@ -30,8 +30,8 @@ IMPORTERS = {".onnx": "graphlang.importers.onnx", ".mlir": "graphlang.importers.
 @contextmanager
 def _compiling() -> Iterator[None]:
     """Also a decorator. The collector is paused, as it would take a fifth of the time and find little."""
-    was_collecting = gc.isenabled()
-    gc.disable()
+    if was_collecting := gc.isenabled():
+        gc.disable()
     try:
         with within_resources():
             yield

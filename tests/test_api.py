@@ -79,6 +79,7 @@ def test_arguments_that_do_not_fit():
         ((X, BY), {"x": X}, "'x' is given twice"),
         ((X,), {"k": 1}, "'by' .* is missing"),
         ((X, BY, 1, 1), {}, "was given 4"),
+        ((X, np.broadcast_to(np.zeros(1, "V2000000000"), 60_000), 1), {}, "'by' must be"),
         ((X, BY, True), {}, "its dtype is bool"),
     ]:
         with pytest.raises(gl.InputError, match=problem):

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from graphlang.dims.expr import FALSE, TRUE, ZERO, Atom, Cond, Dim, dim, equal, every, some
 
 SEARCH_STEPS = 120  # for one question; what needs more is left to a run-time check or to z3
+MAX_EXTREMES = 6  # mins and maxes in a fact that is also learned for each of their arguments, which doubles it
 
 
 @dataclass
@@ -60,6 +61,8 @@ class Facts:
             for atom in bound.atoms:  # a product that is positive has no factor of 0
                 if atom.interval[0] == 0:
                     self._learn(atom.dim - 1)
+        if sum(atom.kind in ("min", "max") for atom in bound.atoms) > MAX_EXTREMES:
+            return
         if factor.constant and last.kind == ("min" if factor.constant > 0 else "max") and not last.is_long:
             for arg in last.dims:
                 self._learn(factor * arg + rest)

@@ -52,12 +52,16 @@ def read_float(code: Code, value: Expr, size: Expr, cell: Expr) -> None:
 
 def tidied(code: Code, value: Expr) -> None:
     """Gives a new reference: to a contiguous array for a small strided one or a NumPy scalar, or else to `value`."""
+    made = code.let("made", 0)
     with code.when(read(value + TYPE).eq(symbol("PyArray_Type"))):
         strided = (load(I32, value + FLAGS) & CONTIGUOUS_AND_ALIGNED).ne(CONTIGUOUS_AND_ALIGNED)
         with code.when(strided), code.when(call("PyArray_Size", value) < MOST_COPIED):
-            code.give(call("PyArray_NewCopy", value, 0))
+            code.set(made, call("PyArray_NewCopy", value, 0))
     with code.when(call("PyType_IsSubtype", read(value + TYPE), symbol("PyGenericArrType_Type"), returns=I32).ne(0)):
-        code.give(call("PyArray_FromScalar", value, 0))
+        code.set(made, call("PyArray_FromScalar", value, 0))
+    with code.when(made.ne(0)):
+        code.give(made)
+    code.run("PyErr_Clear")  # Python's own converting says better what is wrong
     code.run("Py_IncRef", value)
     code.give(value)
 
@@ -78,10 +82,7 @@ def adapt(code: Code, self_: Expr, args: Expr, count: Expr, keywords: Expr) -> N
             code.set(place, when(found.eq(0), const(-1), call("PyLong_AsSsize_t", found)))
             code.set(fits, when(place < 0, const(False, BOOL), read(ordered + TUPLE_ITEMS, place).eq(0)))
         with code.when(fits):
-            code.store(ordered + TUPLE_ITEMS, place, item := code.run("graphlang_tidied", read(args, k)))
-            with code.when(item.eq(0)):
-                code.run("Py_DecRef", ordered)
-                code.give(0)
+            code.store(ordered + TUPLE_ITEMS, place, code.run("graphlang_tidied", read(args, k)))
     with code.when(ordered.ne(0)):
         given = select(fits, ordered + TUPLE_ITEMS, args), select(fits, wanted, count), select(fits, 0, keywords)
         result = code.run("PyObject_Vectorcall", then, *given)
